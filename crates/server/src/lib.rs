@@ -2,5 +2,7 @@
 
 mod config;
 pub mod listen;
+pub mod tls;
+pub mod websocket;
 
 pub use config::{Config, Limits, TrustedProxies};
