@@ -1,0 +1,8 @@
+//! The `servery` command without Python: its settings and subcommands.
+
+mod arguments;
+mod commands;
+pub mod settings;
+
+pub use commands::{BAD_SETTINGS, Invocation, interpret};
+pub use settings::{Settings, SettingsError};
