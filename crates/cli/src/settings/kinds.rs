@@ -188,6 +188,15 @@ pub(super) const NAME: Kind<String> = plain(Form::one("NAME"), |text| {
     require(fit, text.into(), "up to 48 letters, digits, '.', '_' or '-', not led by '.' or '-'")
 });
 
+pub(super) const LOOP: Kind<String> = plain(Form::one("LOOP"), |text| match text.trim() {
+    factory if factory.contains(':') => Ok(factory.into()),
+    word => {
+        let word = word.to_lowercase();
+        let known = ["auto", "asyncio", "uvloop", "zuvloop", "none"].contains(&&*word);
+        require(known, word, "auto, asyncio, uvloop, zuvloop, none or module:function")
+    }
+});
+
 pub(super) const URL_PATH: Kind<String> = plain(Form::one("PATH"), |text| {
     let fit = text.starts_with('/')
         && !text.contains(|c: char| c.is_whitespace() || c.is_control() || "?#".contains(c));
@@ -272,17 +281,7 @@ pub(super) fn network(text: &str) -> Result<IpNet, String> {
     require(network == network.trunc(), network, &expected)
 }
 
-// What uvicorn can be told and rustls cannot
-
 pub(super) const TLS_VERSION: Kind<String> = plain(Form::one("N"), |text| {
     let expected = "17 (ssl.PROTOCOL_TLS_SERVER): servery always offers TLS 1.2 and 1.3, only";
     require(["17", "2"].contains(&text.trim()), text.trim().into(), expected)
-});
-
-pub(super) const CIPHERS: Kind<String> = plain(Form::one("LIST"), |text| {
-    // This was long uvicorn's default, which programs that wrap it still pass along.
-    let unrestricted = text == "TLSv1";
-    let expected = "no cipher list: servery cannot apply one, and offers only forward-secret \
-                    AES-GCM and ChaCha20-Poly1305 suites";
-    require(unrestricted, text.into(), expected)
 });

@@ -42,6 +42,16 @@ impl Settings {
         Ok(Resolved::new(&given, &surroundings)?.settings)
     }
 
+    /// The value of the setting that `key` names. A time is a number of seconds.
+    pub fn value(&self, key: &str) -> Option<serde_json::Value> {
+        let name = spec::named(key)?.name();
+        let value = serde_json::to_value(self).ok()?.get_mut(name)?.take();
+        let time = serde_json::from_value::<std::time::Duration>(value.clone());
+        Some(
+            time.ok().filter(|_| value.is_object()).map_or(value, |time| time.as_secs_f64().into()),
+        )
+    }
+
     /// Whether a supervisor runs the app in worker processes.
     pub fn supervised(&self) -> bool {
         self.reload

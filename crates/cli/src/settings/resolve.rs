@@ -122,11 +122,6 @@ impl Resolved {
                 "ws_max_queue",
                 ": a WebSocket is read only as fast as the app receives",
             ),
-            (
-                settings.timeout_worker_healthcheck.is_some(),
-                "timeout_worker_healthcheck",
-                ": a busy worker is reported, never killed; see --stall-limit",
-            ),
             (settings.reload && settings.workers > Some(1), "workers", " with --reload"),
             (watching(settings.reload_dirs.is_empty()), "reload_dirs", " without --reload"),
             (watching(settings.reload_includes.is_empty()), "reload_includes", " without --reload"),

@@ -1,9 +1,11 @@
 //! Hands the settings to `servery-server`, in its own types.
 
 use http::{HeaderMap, header};
-use servery_server::{Config, Limits, TrustedProxies};
+use servery_server::listen::Listen;
+use servery_server::tls::{ClientAuth, Tls, TlsFiles};
+use servery_server::{Config, Limits, TrustedProxies, websocket};
 
-use super::{Settings, SettingsError, kinds};
+use super::{ClientCertificates, Settings, SettingsError, kinds};
 
 impl Settings {
     /// The server's share of the settings. This reads the TLS files.
@@ -26,6 +28,45 @@ impl Settings {
             retry_after: self.retry_after,
             access_log: self.access_log,
         })
+    }
+
+    /// Where to listen.
+    pub fn listen(&self) -> Listen {
+        let backlog = self.backlog;
+        match (self.fd, self.uds.clone()) {
+            (Some(fd), _) => Listen::Fd(fd),
+            (None, Some(path)) => Listen::Unix { path, mode: self.uds_mode, backlog },
+            (None, None) => Listen::Tcp { host: self.host.clone(), port: self.port, backlog },
+        }
+    }
+
+    /// Reads the TLS files, if there are any.
+    pub fn tls(&self) -> Result<Option<Tls>, SettingsError> {
+        let Some(certfile) = self.ssl_certfile.clone() else { return Ok(None) };
+        let files = TlsFiles {
+            certfile,
+            keyfile: self.ssl_keyfile.clone(),
+            password: self.ssl_keyfile_password.clone(),
+            client_auth: match self.ssl_cert_reqs {
+                ClientCertificates::None => ClientAuth::None,
+                ClientCertificates::Optional => ClientAuth::Optional,
+                ClientCertificates::Required => ClientAuth::Required,
+            },
+            ca_certs: self.ssl_ca_certs.clone(),
+            ciphers: self.ssl_ciphers.clone(),
+        };
+        let tls = Tls::load(files, self.http2);
+        tls.map(Some).map_err(|error| SettingsError(format!("{error}\n  help: {}", error.help())))
+    }
+
+    /// How WebSockets behave.
+    pub fn websocket(&self) -> websocket::Config {
+        websocket::Config {
+            max_size: self.ws_max_size,
+            ping_interval: self.ws_ping_interval,
+            ping_timeout: self.ws_ping_timeout,
+            deflate: self.ws_per_message_deflate,
+        }
     }
 
     fn trusted_proxies(&self) -> Result<TrustedProxies, String> {

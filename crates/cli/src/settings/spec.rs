@@ -81,10 +81,14 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Spec> {
     SPECS.iter()
 }
 
+pub(super) fn named(name: &str) -> Option<&'static Spec> {
+    all().find(|spec| spec.names().any(|known| known == name))
+}
+
 /// The setting that `key` names, in any case and with dashes or underscores.
 pub(crate) fn find(key: &str) -> Result<&'static Spec, String> {
     let wanted = key.trim().to_lowercase().replace('-', "_");
-    all().find(|spec| spec.names().any(|name| name == wanted)).ok_or_else(|| {
+    named(&wanted).ok_or_else(|| {
         let nearest = all()
             .flat_map(|spec| spec.names().map(move |name| (name, spec)))
             .map(|(name, spec)| (strsim::sorensen_dice(name, &wanted), name, spec))

@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use servery_server::Config;
+use servery_server::{Config, websocket};
 
 use super::choices::*;
 use super::kinds::*;
 use super::spec::{Extras, Holds, Spec, settings};
 
 static SERVER: LazyLock<Config> = LazyLock::new(Config::default);
+static WEBSOCKET: LazyLock<websocket::Config> = LazyLock::new(websocket::Config::default);
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -24,8 +25,8 @@ settings! {
     "Application" {
         /// The app, as `module:attribute`. The attribute may be dotted.
         app: Option<String> = None => text("APP"), common: true;
-        /// Look for the app's module here first.
-        app_dir: PathBuf = ".".into() => path("DIR"), common: true;
+        /// Import the app from here, not the working directory.
+        app_dir: Option<PathBuf> = None => path("DIR"), common: true;
         /// Call APP with no arguments to get the app.
         factory: bool = false => SWITCH;
         /// The app's protocol. `auto` tells ASGI 3 from ASGI 2; `wsgi` needs the a2wsgi package.
@@ -33,7 +34,7 @@ settings! {
         /// The event loop. `auto` is uvloop when it is installed, else asyncio. Also `asyncio`,
         /// `uvloop`, `zuvloop`, `none` (asyncio's policy decides) or a `module:function` that
         /// returns a loop.
-        r#loop: String = "auto".into() => text("LOOP");
+        r#loop: String = "auto".into() => LOOP;
         /// Start each request in an empty `contextvars` context.
         reset_contextvars: bool = false => SWITCH;
         /// Add a dotenv file to the environment. Variables that are already set win.
@@ -51,12 +52,13 @@ settings! {
         port: u16 = 8000 => whole::<u16, 0, 65535>("PORT"), common: true;
         /// Listen on a Unix socket instead.
         uds: Option<PathBuf> = None => path("PATH");
-        /// The permissions of the Unix socket. Without it, 666.
+        /// The permissions of the Unix socket. Without it, those of the socket that it
+        /// replaces, else 666.
         uds_mode: Option<u32> = None => FILE_MODE;
         /// Listen on an inherited descriptor instead.
         fd: Option<i32> = None => whole::<i32, 0, C_INT>("FD");
         /// How many connections may wait to be accepted.
-        backlog: i32 = 2048 => whole::<i32, 0, C_INT>("N");
+        backlog: u32 = 2048 => whole::<u32, 0, C_INT>("N");
         /// Speak HTTP/2, chosen by ALPN or by prior knowledge.
         http2: bool = SERVER.http2 => SWITCH;
     }
@@ -93,6 +95,8 @@ settings! {
         name: Option<String> = None => NAME, common: true;
         /// Time for a replaced worker to finish its work.
         retire_timeout: Duration = Duration::from_secs(60) => TIME_OR_ZERO;
+        /// Time for a replacement worker to import the app. A busy worker is never killed.
+        timeout_worker_healthcheck: Duration = Duration::from_secs(120) => TIME;
         /// Replace a worker after this many requests.
         limit_max_requests: Option<u64> = None => whole::<u64, 1, { u64::MAX / 2 }>("N");
         /// Add up to this many, at random, to each worker's request limit.
@@ -110,7 +114,7 @@ settings! {
         /// Do not watch these files or directories.
         reload_excludes: Vec<String> = Vec::new() => GLOBS, flag: Some("reload_exclude");
         /// Changes this close together make one restart.
-        reload_delay: Duration = Duration::from_millis(50) => TIME_OR_ZERO;
+        reload_delay: Duration = Duration::from_millis(100) => TIME_OR_ZERO;
     }
     "Limits" {
         /// Answer 503 beyond this much work in flight, in each worker. Idle connections do not
@@ -161,16 +165,18 @@ settings! {
         ssl_cert_reqs: ClientCertificates = ClientCertificates::None => ClientCertificates::KIND;
         /// The PEM certificates that vouch for clients.
         ssl_ca_certs: Option<PathBuf> = None => FILE;
+        /// Narrow the TLS 1.2 suites with an OpenSSL cipher string.
+        ssl_ciphers: Option<String> = None => text("LIST");
     }
     "WebSockets" {
         /// Close with 1009 on a longer message, counted after inflating.
-        ws_max_size: usize = 16 << 20 => size::<usize, 1, { 64 * GIB }>();
+        ws_max_size: usize = WEBSOCKET.max_size => size::<usize, 1, { 64 * GIB }>();
         /// Time between pings; 0 sends none.
-        ws_ping_interval: Option<Duration> = Some(Duration::from_secs(20)) => TIME_OR_OFF;
+        ws_ping_interval: Option<Duration> = WEBSOCKET.ping_interval => TIME_OR_OFF;
         /// Time for a pong to arrive; 0 waits for ever.
-        ws_ping_timeout: Option<Duration> = Some(Duration::from_secs(20)) => TIME_OR_OFF;
+        ws_ping_timeout: Option<Duration> = WEBSOCKET.ping_timeout => TIME_OR_OFF;
         /// Compress messages for clients that offer to.
-        ws_per_message_deflate: bool = true => BOOLEAN;
+        ws_per_message_deflate: bool = WEBSOCKET.deflate => BOOLEAN;
     }
     "Logs and metrics" {
         /// The least severe message to log.
@@ -185,7 +191,7 @@ settings! {
         access_log: bool = SERVER.access_log => SWITCH, common: true;
         /// The layout of an access log line.
         access_log_format: Option<String> = None => text("FORMAT");
-        /// Leave this path out of the access log.
+        /// Leave this path out of the access log. `/assets/*` is a prefix.
         access_log_skip: Vec<String> = Vec::new() => URL_PATHS;
         /// Serve `/livez`, `/readyz`, `/status` and `/metrics` here. A bare port means loopback.
         admin: Option<SocketAddr> = None => ADDRESS;
@@ -207,11 +213,7 @@ settings! {
         ws: Option<String> = None => text("NAME");
         /// No effect: a WebSocket is read only as fast as the app receives.
         ws_max_queue: Option<u64> = None => whole::<u64, 0, C_INT>("N");
-        /// No effect: a busy worker is reported, never killed.
-        timeout_worker_healthcheck: Option<Duration> = None => TIME_OR_ZERO;
         /// Only 17 or 2, which leave the version open: servery offers TLS 1.2 and 1.3.
         ssl_version: Option<String> = None => TLS_VERSION;
-        /// An error: servery cannot apply an OpenSSL cipher list.
-        ssl_ciphers: Option<String> = None => CIPHERS;
     }
 }

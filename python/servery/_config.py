@@ -1,0 +1,174 @@
+"""`Config`: Python keywords, resolved and validated by the code that reads the command line."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import TYPE_CHECKING, Any, Self
+
+from servery import _importer, _native
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+DEFAULT_LOG_CONFIG: Any = object()
+"""`Config.log_config` when none was given. `None`, as in uvicorn, leaves `logging` alone."""
+
+# uvicorn's default for these is None, which programs that wrap it pass along.
+_NONE_IS_UNSET = {
+    "forwarded_allow_ips",
+    "h11_max_incomplete_event_size",
+    "log_level",
+    "root_path",
+    "timeout_graceful_shutdown",
+    "workers",
+}
+_LOG_LEVELS = (5, 10, 20, 30, 40, 50)
+
+
+class Config:
+    """An app and its settings. Every flag is a keyword, and then an attribute.
+
+    Keywords win over `SERVERY_*` variables and `servery.toml`. A bad one raises `ValueError`.
+    """
+
+    settings: _native.Settings
+
+    def __init__(self, app: Callable[..., Any] | str, **options: Any) -> None:
+        self._objects: dict[str, Any] = {}
+        self._options: dict[str, Any] | None = None
+        self._resolve({"app": app, **options})
+
+    @classmethod
+    def create(cls, app: Callable[..., Any] | str, **options: Any) -> Self:
+        """The same as `Config(app, **options)`: validates at once, and starts nothing."""
+        return cls(app, **options)
+
+    @classmethod
+    def from_settings(cls, settings: _native.Settings) -> Self:
+        """The configuration of the command, or of a worker."""
+        config = cls.__new__(cls)
+        config._options = None
+        config._objects = {}
+        config._adopt(settings)
+        if settings.python_objects:
+            import pickle
+
+            # The objects may come from modules that only the parent's path can find.
+            sys.path[:], objects = pickle.loads(settings.python_objects)
+            config._objects = pickle.loads(objects)
+        return config
+
+    def _resolve(self, options: dict[str, Any]) -> None:
+        keywords = dict(options)
+        objects = dict(_take_objects(keywords))
+        self._adopt(_native.Settings([(key, _texts(key, keywords[key])) for key in keywords]))
+        self._options, self._objects = options, objects
+
+    def _adopt(self, settings: _native.Settings) -> None:
+        self.settings = settings
+        for name, value in settings.environment:
+            os.environ.setdefault(name, value)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "settings":
+            raise AttributeError(name)
+        if name in self._objects:
+            return self._objects[name]
+        value = self.settings.value(name)
+        if name == "log_config" and value is None:
+            return DEFAULT_LOG_CONFIG
+        if name == "hooks" and value is not None:
+            return self.import_object(value, "--hooks")
+        return value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Assigning to a setting validates it, and counts for servers that start later."""
+        try:
+            self.settings.value(name)
+        except AttributeError:
+            return super().__setattr__(name, value)
+        if self._options is None:
+            raise AttributeError(f"{name} is fixed: these settings come from the command line")
+        self._resolve({**self._options, name: value})
+
+    @property
+    def is_ssl(self) -> bool:
+        """Whether the server speaks TLS."""
+        return self.ssl_certfile is not None
+
+    def load(self) -> _importer.ASGIApp:
+        """Imports the app and adapts it to ASGI 3, once. Raises `AppLoadError`."""
+        if "loaded_app" not in vars(self):
+            app = self.import_object(self.app, "APP") if isinstance(self.app, str) else self.app
+            name = self.app if isinstance(self.app, str) else "the app"
+            self.loaded_app = _importer.as_asgi3(app, name, self.interface, factory=self.factory)
+        return self.loaded_app
+
+    def import_object(self, target: str, setting: str) -> Any:
+        """Imports the `module:attribute` that `setting` names, from where the app is."""
+        # A program that calls us has chosen its own path, which must keep its precedence.
+        command = self._options is None and not self.settings.python_objects
+        _importer.search_in(self.app_dir or "", first=command or self.app_dir is not None)
+        return _importer.import_object(target, setting)
+
+    def for_workers(self) -> _native.Settings:
+        """The settings in a form that other processes can load. Raises `ValueError`."""
+        if self._options is None:
+            return self.settings
+        for name in ("app", "hooks", "loop"):
+            if name in self._objects:
+                raise ValueError(
+                    f"with workers or reload, {name} must be an import string such as "
+                    f'"main:{name}", so that each process can import it'
+                )
+        import pickle
+
+        try:
+            objects = pickle.dumps(self._objects)
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            names = " and ".join(self._objects)
+            raise ValueError(f"with workers or reload, {names} must pickle: {error}") from None
+        app = _importer.name_for_other_processes(self.app)
+        return self.settings.for_workers(app, pickle.dumps((sys.path, objects)))
+
+
+def _take_objects(keywords: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Removes and yields the values that have no spelling as text."""
+    if not (isinstance(keywords["app"], str) or callable(keywords["app"])):
+        raise ValueError(f'app must be an ASGI app or "module:attribute", not {keywords["app"]!r}')
+    if keywords.pop("ssl_context_factory", None) is not None:
+        raise ValueError(
+            "ssl_context_factory cannot be honoured, since servery's TLS does not use the ssl "
+            "module; give ssl_certfile and the other ssl_* settings"
+        )
+    for name in _NONE_IS_UNSET:
+        if keywords.get(name) is None:
+            keywords.pop(name, None)
+    for name in ("app", "hooks", "loop", "log_config", "callback_notify", "timeout_notify"):
+        if name in keywords and not isinstance(keywords[name], str | os.PathLike):
+            yield name, keywords.pop(name)
+
+
+def _texts(key: str, value: Any) -> list[str]:
+    """A keyword's value as it would be typed: one text, or one for each item of a list."""
+    if value is None:
+        return ["off"] if key.startswith("ws_ping_") else []
+    if key == "log_level" and type(value) is int:
+        value = next((level for level in _LOG_LEVELS if level >= value), _LOG_LEVELS[-1])
+    if key == "uds_mode" and type(value) is int:
+        value = oct(value)
+    if isinstance(value, dict):
+        value = list(value.items())
+    items = value if isinstance(value, list | tuple | set | frozenset) else [value]
+    return [_text(item, "=" if key == "static" else ":") for item in items]
+
+
+def _text(value: Any, joint: str) -> str:
+    if isinstance(value, list | tuple):
+        return joint.join(_text(part, joint) for part in value)
+    if isinstance(value, bytes | os.PathLike):
+        return os.fsdecode(value)
+    if hasattr(value, "total_seconds"):
+        return str(value.total_seconds())
+    return str(value)
