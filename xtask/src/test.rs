@@ -8,6 +8,10 @@ use servery_stage::{Checkout, Python};
 use crate::shell::run;
 use crate::venv;
 
+/// The crates that people use without Python, on plain tokio.
+const LIBRARIES: [&str; 4] =
+    ["servery-lifespan-core", "servery-admission", "servery-server", "servery-supervisor"];
+
 #[derive(clap::Args)]
 pub struct Options {
     /// Also run what needs other programs: real clients and proxies, packaging, other Pythons
@@ -31,13 +35,45 @@ pub fn run_all(checkout: &Checkout, options: &Options) -> Result<()> {
     module("ruff check")?;
     module("mypy")?;
     cargo("clippy --workspace --all-targets -- --deny warnings")?;
+    // The extension links only inside an interpreter. The wire tests are its tests.
     cargo("test --workspace --exclude servery-asgi")?;
-    wire_tests(checkout, &python, if options.full { &["--full"] } else { &[] })
+    if !options.full {
+        return pytest(checkout, &python, &[SIDE_BY_SIDE]);
+    }
+
+    pytest(checkout, &python, &[SIDE_BY_SIDE, "--full", "-m", "not packaging"])?;
+    pytest(checkout, &python, &["--full", "-m", "packaging"])?;
+    package_libraries(checkout, &python)?;
+    other_pythons(checkout, python)
 }
 
-fn wire_tests(checkout: &Checkout, python: &Python, options: &[&str]) -> Result<()> {
+/// The wire tests mostly wait on other processes, so more workers than cores still helps.
+const SIDE_BY_SIDE: &str = "--numprocesses=4";
+
+fn pytest(checkout: &Checkout, python: &Python, options: &[&str]) -> Result<()> {
     let stage = checkout.stage(python, "dev")?;
     let mut pytest = python.command(Some(&stage));
-    // These tests mostly wait on other processes, so more workers than cores still helps.
-    run(pytest.current_dir(&checkout.root).args(["-m", "pytest", "-q", "-n4"]).args(options))
+    run(pytest.current_dir(&checkout.root).args(["-m", "pytest", "--quiet"]).args(options))
+}
+
+/// `cargo package` builds each crate from its archive, here without `tokio_unstable`.
+fn package_libraries(checkout: &Checkout, python: &Python) -> Result<()> {
+    let mut cargo = checkout.cargo(python);
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", "").args(["package", "--allow-dirty"]);
+    run(cargo.args(LIBRARIES.iter().flat_map(|name| ["--package", name])))
+}
+
+/// The oldest CPython and the free-threaded one, on uvloop (the default) and on plain asyncio.
+fn other_pythons(checkout: &Checkout, tested: Python) -> Result<()> {
+    let from_conda = |name, package| -> Result<Python> {
+        let python = venv::prepare(checkout, &venv::conda(checkout, package)?, name, &["test"])?;
+        pytest(checkout, &python, &[SIDE_BY_SIDE])?;
+        Ok(python)
+    };
+    let on_asyncio = |python| pytest(checkout, &python, &[SIDE_BY_SIDE, "--loop=asyncio"]);
+    on_asyncio(match tested.version.as_str() {
+        "cpython 3.11" => tested,
+        _ => from_conda("venv-oldest", "python=3.11")?,
+    })?;
+    on_asyncio(from_conda("venv-free-threaded", "python-freethreading=3.14")?)
 }

@@ -1,8 +1,9 @@
 //! Virtualenvs under the target directory, filled from pyproject.toml's dependency groups.
 
 use std::fs;
+use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use servery_stage::{Checkout, Python};
 
 use crate::shell::run;
@@ -31,4 +32,16 @@ pub fn prepare(checkout: &Checkout, base: &Python, name: &str, groups: &[&str]) 
     run(install().args(groups.iter().flat_map(|group| ["--group", group])))?;
     fs::write(stamp, recipe)?;
     Ok(venv)
+}
+
+/// An interpreter from conda-forge, such as `python=3.14`, installed under the target directory.
+pub fn conda(checkout: &Checkout, package: &str) -> Result<Python> {
+    let directory = checkout.target.join("conda").join(package.replace('=', "-"));
+    if !directory.join("bin/python").exists() {
+        let mut create = Command::new("micromamba");
+        create.args(["create", "--yes", "--quiet", "--override-channels", "-c", "conda-forge"]);
+        run(create.arg(package).arg("--prefix").arg(&directory))
+            .with_context(|| format!("`{package}` comes from conda-forge, through micromamba"))?;
+    }
+    Ok(Python::find(Some(&directory))?)
 }

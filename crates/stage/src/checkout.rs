@@ -27,11 +27,13 @@ pub struct Checkout {
 impl Checkout {
     /// `None` if the program has left its target directory, or the sources are gone.
     pub fn find() -> Option<Self> {
-        let root = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2)?;
         let program = env::current_exe().ok()?;
         let profile = program.ancestors().find(|folder| folder.join(".cargo-lock").exists())?;
-        let checkout = Self { root: root.into(), target: profile.parent()?.into() };
-        root.join("pyproject.toml").exists().then_some(checkout)
+        let target = profile.parent()?;
+        // Cargo rebuilds nothing when a checkout moves, so the compiled-in path comes second.
+        let roots = [target.parent()?, Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2)?];
+        let root = roots.into_iter().find(|root| root.join("python/servery/py.typed").exists())?;
+        Some(Self { root: root.into(), target: target.into() })
     }
 
     /// Cargo, set up so that the whole workspace builds, with the extension made for `python`.
