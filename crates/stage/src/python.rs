@@ -36,8 +36,10 @@ impl Python {
     pub fn find(named: Option<&Path>) -> Result<Self, Error> {
         let virtualenv = env::var_os("VIRTUAL_ENV").filter(|directory| !directory.is_empty());
         let (program, origin) = match (named, virtualenv) {
-            (Some(named), _) if named.is_dir() => (named.join("bin/python"), "from --python"),
-            (Some(named), _) => (named.to_owned(), "from --python"),
+            (Some(named), _) if named.is_dir() => {
+                (named.join("bin/python"), "from the `python` setting")
+            }
+            (Some(named), _) => (named.to_owned(), "from the `python` setting"),
             (None, Some(active)) => (Path::new(&active).join("bin/python"), "from VIRTUAL_ENV"),
             (None, None) => ("python3".into(), "from PATH"),
         };
