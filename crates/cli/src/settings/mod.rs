@@ -12,6 +12,8 @@ mod server;
 mod sources;
 pub(crate) mod spec;
 mod table;
+#[cfg(test)]
+mod tests;
 mod toml_file;
 
 pub use choices::{ClientCertificates, Interface, Lifespan, LogFormat, LogLevel};
