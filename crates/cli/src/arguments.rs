@@ -27,7 +27,8 @@ pub(crate) fn command(shown: Shown) -> Command {
     flags(Command::new("servery"))
         .bin_name("servery")
         .version(env!("CARGO_PKG_VERSION"))
-        .about("Serves a Python ASGI application")
+        .about("Serves a Python ASGI application, named as module:attribute")
+        .help_template("{about}\n{usage-heading} {usage}\n\n{all-args}")
         .override_usage("servery [OPTIONS] APP    (such as: servery main:app --reload)")
         .args_conflicts_with_subcommands(true)
         .disable_help_subcommand(true)
@@ -58,11 +59,19 @@ fn with_settings(command: Command, shown: Shown) -> Command {
         };
         for flag in flags(spec) {
             let visible = flag.long == advertised && (shown == Shown::All || spec.extras.common);
-            let argument = argument(spec, &flag).hide(!visible);
+            let mut argument = argument(spec, &flag).hide(!visible);
+            if shown == Shown::Common {
+                argument = argument.help_heading(short_heading(spec.group));
+            }
             command = command.arg(argument.help(help(spec, &flag, default.as_deref())));
         }
     }
     command
+}
+
+/// The short help has too few flags to give every group a heading.
+fn short_heading(group: &'static str) -> &'static str {
+    if group == "Start and stop" { group } else { "Serving" }
 }
 
 /// One spelling of a setting.
@@ -86,7 +95,7 @@ fn flags(spec: &Spec) -> Vec<Flag> {
 fn argument(spec: &Spec, flag: &Flag) -> Arg {
     let argument = Arg::new(&flag.long).value_name(spec.form.placeholder);
     if spec.is_app() {
-        return argument;
+        return argument.help_heading(spec.group);
     }
     let argument = argument.long(&flag.long).help_heading(spec.group).action(ArgAction::Append);
     match flag.implies {

@@ -1,5 +1,7 @@
 //! Merges the sources, parses what wins, and checks the settings against each other.
 
+use std::collections::BTreeMap;
+
 use figment::Figment;
 
 use super::sources::{self, Given, SERVERY, Surroundings, UVICORN};
@@ -21,12 +23,18 @@ impl Resolved {
         let config = Self::merge(&[&variables, explicit], Some("config"))?.settings.config;
         let files = toml_file::find(config.as_deref(), &around.directory)?;
         let ahead = Self::merge(&[&files, &variables, explicit], Some("env_file"))?;
-        let mut notices = Vec::new();
-        let (mut environment, mut from_env_file) = Default::default();
+        let mut notices: Vec<_> = sources::near_misses(&around.variables).collect();
+        let mut environment = BTreeMap::new();
+        let mut from_env_file = Vec::new();
         if let Some(path) = ahead.settings.env_file {
             environment = env_file::read(&path, &around.variables)?;
+            // Python's settings libraries ignore the case of these names, so people mix it.
+            let capitalised =
+                environment.iter().map(|(name, value)| (name.to_uppercase(), value.clone()));
+            let capitalised = capitalised.collect();
+            notices.extend(sources::near_misses(&capitalised));
             from_env_file =
-                sources::from_variables(&environment, &format!(" in {}", path.display()));
+                sources::from_variables(&capitalised, &format!(" in {}", path.display()));
             from_env_file.retain(|Given { source, .. }| {
                 let ignored = source.starts_with(UVICORN);
                 notices.extend(ignored.then(|| {

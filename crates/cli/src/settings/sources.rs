@@ -73,6 +73,18 @@ pub(super) fn from_variables(variables: &BTreeMap<String, String>, place: &str) 
     given
 }
 
+/// A line for each `SERVERY_*` variable that is a slip of the finger away from a setting's.
+pub(super) fn near_misses(variables: &BTreeMap<String, String>) -> impl Iterator<Item = String> {
+    variables.keys().filter_map(|variable| {
+        let key = variable.strip_prefix(SERVERY)?.to_lowercase();
+        let names = spec::all().flat_map(Spec::names);
+        let (slips, name) = names.map(|name| (strsim::osa_distance(name, &key), name)).min()?;
+        (1..=1 + name.len() / 12).contains(&slips).then(|| {
+            format!("{variable} is no setting; did you mean {SERVERY}{}?", name.to_uppercase())
+        })
+    })
+}
+
 /// A file's text, with any byte order mark obeyed and every line ended by `\n`.
 pub(super) fn read_text(path: &Path) -> Result<String, SettingsError> {
     let fail = |reason| SettingsError(format!("cannot read {}: {reason}", path.display()));

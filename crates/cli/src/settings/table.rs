@@ -24,7 +24,7 @@ const C_INT: u64 = i32::MAX as u64;
 settings! {
     "Application" {
         /// The app, as `module:attribute`. The attribute may be dotted.
-        app: Option<String> = None => text("APP"), common: true;
+        app: Option<String> = None => text("APP");
         /// Import the app from here, not the working directory.
         app_dir: Option<PathBuf> = None => path("DIR"), common: true;
         /// Call APP with no arguments to get the app.
@@ -65,7 +65,7 @@ settings! {
     "Start and stop" {
         /// Detect, require or skip lifespan.
         lifespan: Lifespan = Lifespan::Auto => Lifespan::KIND, common: true;
-        /// Time for the app's startup, and again for its shutdown. Running out of it is fatal.
+        /// Time for startup, and again for shutdown. Running out of it is fatal.
         /// Importing the app does not count.
         lifespan_timeout: Duration = Duration::from_secs(5) => TIME, common: true;
         /// Startup and shutdown hooks: a `servery.Hooks`, as `module:name`.
@@ -179,7 +179,7 @@ settings! {
         ws_per_message_deflate: bool = WEBSOCKET.deflate => BOOLEAN;
     }
     "Logs and metrics" {
-        /// The least severe message to log.
+        /// Log from this level up.
         log_level: LogLevel = LogLevel::Info => LogLevel::KIND, common: true;
         /// Lines for people, or one JSON object a line.
         log_format: LogFormat = LogFormat::Text => LogFormat::KIND;

@@ -108,7 +108,7 @@ fn each_source_wins_over_those_below() {
     let files: &[(&str, &[u8])] = &[
         ("pyproject.toml", b"[tool.servery]\nbacklog = 1\nfd = 1\nport = 1\nworkers = 1"),
         ("servery.toml", b"fd = 2\nport = 2\nname = 'file'\nworkers = 2"),
-        (".env", b"SERVERY_NAME=dotenv\nSERVERY_WORKERS=3\nUVICORN_BACKLOG=3"),
+        (".env", b"servery_name=dotenv\nSERVERY_WORKERS=3\nUVICORN_BACKLOG=3"),
     ];
     let line = "WEB_CONCURRENCY=4 FORWARDED_ALLOW_IPS=* UVICORN_FORWARDED_ALLOW_IPS=::2 \
                 UVICORN_HOST=a SERVERY_HOST=b SERVERY_PORT=5 --port 6 --env-file @.env";
@@ -139,6 +139,7 @@ fn settings_without_effect_say_so() {
         "--http auto --ws none --ssl-version 17
          --http httptools --ws wsproto --ws-max-queue 32
          WEB_CONCURRENCY=4 --reload
+         SERVERY_PROT=1 SERVERY_LIFESPAN_TIMOUT=1 SERVERY_PORT_80_TCP=1 SERVERY_BUILD_PROFILE=dev
          --reload-dir . --uds-mode 600 --limit-max-requests-jitter 5"
     ));
 }
@@ -181,7 +182,7 @@ fn bad_values_name_the_setting_and_the_source() {
          --ssl-keyfile Cargo.toml
          --ssl-certfile Cargo.toml --ssl-cert-reqs 2
          --uds s --fd 3
-         --prot 1"
+         --ssl-cert-file a"
     ));
 }
 
