@@ -2,6 +2,7 @@
 
 mod arguments;
 mod commands;
+pub mod logs;
 pub mod settings;
 
 pub use commands::{BAD_SETTINGS, Invocation, interpret};

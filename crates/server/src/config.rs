@@ -1,10 +1,14 @@
 //! What a server can be told, with the defaults.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderValue, header};
 use ipnet::IpNet;
+
+use crate::extras::StaticDir;
+use crate::metrics::Metrics;
 
 /// How a server treats connections and requests.
 #[derive(Clone, Debug)]
@@ -25,6 +29,18 @@ pub struct Config {
     pub retry_after: Duration,
     /// Whether each response is a `tracing` event with the target `servery::access`.
     pub access_log: bool,
+    /// Paths to leave out of the access log. One that ends in `*` is a prefix.
+    pub access_log_skip: Vec<String>,
+    /// Whether access events also have `host`, `referer`, `user_agent` and `length`.
+    pub access_log_details: bool,
+    /// Whether each request has an `x-request-id`, in its headers, its response and its event.
+    pub request_id: bool,
+    /// Where responses are counted and timed. `None` counts nothing.
+    pub metrics: Option<Arc<Metrics>>,
+    /// Folders whose files the server sends itself.
+    pub static_dirs: Vec<StaticDir>,
+    /// Whether text is sent with gzip to clients that accept it.
+    pub compress: bool,
 }
 
 /// Bounds on what a client may send, and how slowly.
@@ -66,6 +82,12 @@ impl Default for Config {
             health_path: None,
             retry_after: Duration::from_secs(5),
             access_log: true,
+            access_log_skip: Vec::new(),
+            access_log_details: false,
+            request_id: false,
+            metrics: None,
+            static_dirs: Vec::new(),
+            compress: false,
         }
     }
 }

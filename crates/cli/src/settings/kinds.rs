@@ -178,6 +178,10 @@ pub(super) const fn text(placeholder: &'static str) -> Kind<String> {
     plain(Form::one(placeholder), |text| Ok(text.to_owned()))
 }
 
+pub(super) const ACCESS_FORMAT: Kind<String> = plain(Form::one("FORMAT"), |text| {
+    text.parse::<crate::logs::AccessFormat>().map(|_| text.into())
+});
+
 const SPACES: &[char] = &[' ', '\t', '\n'];
 
 pub(super) const GLOBS: Kind<String> = Kind { form: Form::list("GLOB", SPACES), ..text("") };

@@ -1,11 +1,13 @@
 //! Hands the settings to `servery-server`, in its own types.
 
 use http::{HeaderMap, header};
+use servery_server::extras::StaticDir;
 use servery_server::listen::Listen;
 use servery_server::tls::{ClientAuth, Tls, TlsFiles};
 use servery_server::{Config, Limits, TrustedProxies, websocket};
 
-use super::{ClientCertificates, Settings, SettingsError, kinds};
+use super::{ClientCertificates, LogFormat, Settings, SettingsError, kinds};
+use crate::logs::AccessFormat;
 
 impl Settings {
     /// The server's share of the settings. This reads the TLS files.
@@ -27,7 +29,21 @@ impl Settings {
             health_path: self.health_path.clone(),
             retry_after: self.retry_after,
             access_log: self.access_log,
+            access_log_skip: self.access_log_skip.clone(),
+            access_log_details: self.log_format == LogFormat::Json
+                || self.access_format().needs_details(),
+            request_id: self.request_id,
+            metrics: self.admin.map(|_| Default::default()),
+            static_dirs: (self.r#static.iter().map(|(prefix, dir)| StaticDir::new(prefix, dir)))
+                .collect::<Result<_, _>>()
+                .map_err(|error| SettingsError(format!("--static: {error}")))?,
+            compress: self.compress,
         })
+    }
+
+    /// The layout of access lines as text.
+    pub fn access_format(&self) -> AccessFormat {
+        self.access_log_format.as_ref().and_then(|text| text.parse().ok()).unwrap_or_default()
     }
 
     /// Where to listen.

@@ -190,7 +190,7 @@ settings! {
         /// Log each response.
         access_log: bool = SERVER.access_log => SWITCH, common: true;
         /// The layout of an access log line.
-        access_log_format: Option<String> = None => text("FORMAT");
+        access_log_format: Option<String> = None => ACCESS_FORMAT;
         /// Leave this path out of the access log. `/assets/*` is a prefix.
         access_log_skip: Vec<String> = Vec::new() => URL_PATHS;
         /// Serve `/livez`, `/readyz`, `/status` and `/metrics` here. A bare port means loopback.

@@ -1,0 +1,101 @@
+//! Turns `tracing` events into messages and access lines. Spans are not used.
+
+use std::cell::RefCell;
+use std::fmt::Debug;
+use std::time::SystemTime;
+
+use servery_server::access_log::{LogContext, TARGET};
+use tracing::field::{Field, Visit};
+use tracing::span::{Attributes, Id, Record};
+use tracing::{Event, Metadata};
+
+use super::{Access, DIVERSION, Level, Message, access, relay, with_sink};
+
+pub struct Subscriber;
+
+thread_local! {
+    static ACCESS: RefCell<Access> = RefCell::default();
+}
+
+impl tracing::Subscriber for Subscriber {
+    /// `tracing` keeps the answer for each call site until the settings or the routes change.
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        let (target, level) = (metadata.target(), Level::from(*metadata.level()));
+        let is_ours = target.starts_with("servery") || target.starts_with("_native");
+        let least = relay::level(target == TARGET).or_else(|| with_sink(|sink| sink.level));
+        !metadata.is_span()
+            && (is_ours || level >= Level::ERROR)
+            && least.is_some_and(|least| level >= least)
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        if event.metadata().target() == TARGET {
+            return ACCESS.with_borrow_mut(|access| {
+                access.clear();
+                event.record(access);
+                if relay::level(true).is_none() {
+                    return super::write_access(access);
+                }
+                let context = LogContext::current();
+                relay::push(relay::Event::Access(access.clone(), SystemTime::now(), context));
+            });
+        }
+        let mut message = Message::new(Level::from(*event.metadata().level()), String::new());
+        event.record(&mut message);
+        if let Some(divert) = DIVERSION.read().as_ref().filter(|_| message.level == Level::ERROR) {
+            let [detail, help] =
+                [&*message.detail, &*message.help].map(|text| Some(text).filter(|t| !t.is_empty()));
+            return divert(&message.text, detail, help);
+        }
+        match relay::level(false) {
+            Some(_) => relay::push(relay::Event::Message(message)),
+            None => super::write_message(&message),
+        }
+    }
+
+    fn new_span(&self, _: &Attributes<'_>) -> Id {
+        Id::from_u64(1)
+    }
+
+    fn record(&self, _: &Id, _: &Record<'_>) {}
+
+    fn record_follows_from(&self, _: &Id, _: &Id) {}
+
+    fn enter(&self, _: &Id) {}
+
+    fn exit(&self, _: &Id) {}
+}
+
+impl Visit for Access {
+    fn record_str(&mut self, field: &Field, value: &str) {
+        if let Some(field) = access::Field::named(field.name()) {
+            self.set(field, value);
+        }
+    }
+
+    fn record_u64(&mut self, field: &Field, value: u64) {
+        match field.name() {
+            "status" => self.status = value as u16,
+            "duration_us" => self.duration_us = value,
+            "length" => self.length = Some(value),
+            _ => {}
+        }
+    }
+
+    fn record_debug(&mut self, _: &Field, _: &dyn Debug) {}
+}
+
+impl Visit for Message {
+    fn record_str(&mut self, field: &Field, value: &str) {
+        match field.name() {
+            "message" => self.text = value.into(),
+            "detail" => self.detail = value.into(),
+            "help" => self.help = value.into(),
+            name => self.fields.push((name.into(), value.into())),
+        }
+    }
+
+    fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
+        self.record_str(field, &format!("{value:?}"));
+    }
+}

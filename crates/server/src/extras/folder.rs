@@ -1,0 +1,125 @@
+//! What `ServeDir` may see of the file system: no dotfiles, and nothing outside one folder.
+//!
+//! Files are read on the serving thread, as nginx reads them. From the page cache that takes a few
+//! microseconds, far less than the four trips to a thread pool that `tokio::fs` would make.
+
+use std::fs::{self, Metadata};
+use std::future::{Ready, ready};
+use std::io::{self, ErrorKind, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use tokio::io::{AsyncRead, AsyncSeek, ReadBuf};
+use tower_http::services::fs::{Backend, File};
+
+#[derive(Clone, Debug)]
+pub struct Folder {
+    root: Arc<Path>,
+}
+
+impl Folder {
+    pub fn new(root: &Path) -> Self {
+        Self { root: root.into() }
+    }
+
+    /// The metadata of a file or folder that may be served. Anything else is not found.
+    fn inspect(&self, path: &Path) -> io::Result<Metadata> {
+        // Opening a named pipe or a device could block for ever.
+        let servable = |found: &Metadata| found.is_file() || found.is_dir();
+        self.walk(path).filter(servable).ok_or(ErrorKind::NotFound.into())
+    }
+
+    fn walk(&self, path: &Path) -> Option<Metadata> {
+        let mut current = self.root.to_path_buf();
+        let mut last = None;
+        for name in path.strip_prefix(&self.root).ok()? {
+            if name.as_encoded_bytes().starts_with(b".") {
+                return None;
+            }
+            current.push(name);
+            let found = current.symlink_metadata().ok()?;
+            if found.is_symlink()
+                && !current.canonicalize().ok()?.starts_with(self.root.canonicalize().ok()?)
+            {
+                return None;
+            }
+            last = Some(found).filter(|found| !found.is_symlink());
+        }
+        last.or_else(|| current.metadata().ok())
+    }
+
+    fn open_file(&self, path: &Path) -> io::Result<OpenFile> {
+        if self.inspect(path)?.is_dir() {
+            return Err(ErrorKind::NotFound.into());
+        }
+        let file = fs::File::open(path)?;
+        Ok(OpenFile { metadata: file.metadata()?, file, position: 0 })
+    }
+}
+
+impl Backend for Folder {
+    type File = OpenFile;
+    type Metadata = Metadata;
+    type OpenFuture = Ready<io::Result<OpenFile>>;
+    type MetadataFuture = Ready<io::Result<Metadata>>;
+
+    fn open(&self, path: PathBuf) -> Self::OpenFuture {
+        ready(self.open_file(&path))
+    }
+
+    fn metadata(&self, path: PathBuf) -> Self::MetadataFuture {
+        ready(self.inspect(&path))
+    }
+}
+
+/// A file that ends where it ended when it was opened, as its `content-length` says.
+pub struct OpenFile {
+    file: fs::File,
+    metadata: Metadata,
+    position: u64,
+}
+
+impl File for OpenFile {
+    type Metadata = Metadata;
+    type MetadataFuture<'a> = Ready<io::Result<Metadata>>;
+
+    fn metadata(&self) -> Self::MetadataFuture<'_> {
+        ready(Ok(self.metadata.clone()))
+    }
+}
+
+impl AsyncRead for OpenFile {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let left = self.metadata.len().saturating_sub(self.position);
+        let wanted = left.min(buffer.remaining() as u64) as usize;
+        if wanted > 0 {
+            let read = self.file.read_at(buffer.initialize_unfilled_to(wanted), self.position)?;
+            if read == 0 {
+                // The file has shrunk. An error keeps the response from looking complete.
+                return Poll::Ready(Err(ErrorKind::UnexpectedEof.into()));
+            }
+            buffer.advance(read);
+            self.position += read as u64;
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncSeek for OpenFile {
+    fn start_seek(mut self: Pin<&mut Self>, target: SeekFrom) -> io::Result<()> {
+        let SeekFrom::Start(position) = target else { return Err(ErrorKind::Unsupported.into()) };
+        self.position = position;
+        Ok(())
+    }
+
+    fn poll_complete(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<u64>> {
+        Poll::Ready(Ok(self.position))
+    }
+}

@@ -1,0 +1,111 @@
+//! Folders served under path prefixes. tower-http handles types, ranges and conditions.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use futures_util::FutureExt;
+use http::header::{CONTENT_TYPE, ETAG, IF_RANGE, LAST_MODIFIED, LOCATION, RANGE, UPGRADE};
+use http::request::Parts;
+use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
+use http_body_util::Full;
+use tower::Service;
+use tower_http::services::ServeDir;
+use tower_http::services::fs::DefaultServeDirFallback;
+
+use super::folder::Folder;
+use super::{BoxBody, boxed};
+
+/// A folder whose files are served under a path prefix.
+///
+/// Under the prefix `/`, a request that names no file goes on to the app. Any other prefix
+/// belongs to its folder alone.
+#[derive(Clone, Debug)]
+pub struct StaticDir {
+    /// Without a trailing slash, so the root is empty.
+    prefix: String,
+    files: ServeDir<DefaultServeDirFallback, Folder>,
+}
+
+/// Why a folder cannot be served.
+#[derive(Debug, thiserror::Error)]
+pub enum StaticDirError {
+    #[error("the prefix `{0}` must be a URL path that starts with `/`, percent-encoded")]
+    Prefix(String),
+    #[error("cannot read the folder {}: {}", .0.display(), .1)]
+    Folder(PathBuf, io::Error),
+}
+
+impl StaticDir {
+    /// Serves `folder` under `prefix`. A relative folder is fixed to the working directory now.
+    pub fn new(prefix: &str, folder: &Path) -> Result<Self, StaticDirError> {
+        let is_path = prefix.parse::<Uri>().is_ok_and(|uri| uri.path() == prefix);
+        if !(is_path && prefix.starts_with('/') && prefix.is_ascii()) {
+            return Err(StaticDirError::Prefix(prefix.into()));
+        }
+        // Links stay unresolved, so that a deploy can swap the one that the folder is behind.
+        let root = std::path::absolute(folder)
+            .and_then(|root| root.read_dir().map(|_| root))
+            .map_err(|error| StaticDirError::Folder(folder.into(), error))?;
+        let files = ServeDir::with_backend(&root, Folder::new(&root));
+        let prefix = prefix.trim_end_matches('/').into();
+        Ok(Self { prefix, files: files.ignore_multi_range_requests(true) })
+    }
+
+    pub(super) fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
+    fn serve(&self, path: &str, head: &Parts, ranges: bool) -> Response<BoxBody> {
+        let mut request = Request::new(());
+        *request.method_mut() = head.method.clone();
+        // The bare prefix names the folder without a slash, which gets a redirect.
+        *request.uri_mut() = path.parse().unwrap_or_else(|_| Uri::from_static("/."));
+        *request.headers_mut() = head.headers.clone();
+        if !ranges {
+            request.headers_mut().remove(RANGE);
+        }
+        let response = self.files.clone().call(request).now_or_never();
+        let Ok(response) = response.expect("`Folder` never waits");
+        response.map(boxed)
+    }
+}
+
+/// The answer to a request, unless it is the app's. `dirs` has the longest prefix first.
+pub fn respond(dirs: &[StaticDir], head: &Parts) -> Option<Response<BoxBody>> {
+    let (dir, path) = dirs.iter().find_map(|dir| {
+        let path = head.uri.path().strip_prefix(&dir.prefix)?;
+        (path.is_empty() || path.starts_with('/')).then_some((dir, path))
+    })?;
+    let shared = dir.prefix.is_empty();
+    let reads = matches!(head.method, Method::GET | Method::HEAD);
+    if shared && (!reads || head.headers.contains_key(UPGRADE)) {
+        return None;
+    }
+    let mut response = dir.serve(path, head, true);
+    // tower-http ignores `If-Range`, and a resumed download would mix two versions of a file.
+    if let Some(version) = head.headers.get(IF_RANGE)
+        && ![ETAG, LAST_MODIFIED].iter().any(|name| response.headers().get(name) == Some(version))
+    {
+        response = dir.serve(path, head, false);
+    }
+    match response.status() {
+        StatusCode::NOT_FOUND if shared => return None,
+        StatusCode::NOT_FOUND => {
+            *response.body_mut() = boxed(Full::from("Not Found"));
+            response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+        }
+        StatusCode::TEMPORARY_REDIRECT => {
+            // A relative address is right behind any proxy, and cannot name another site.
+            let name = head.uri.path().rsplit('/').next().unwrap_or("");
+            let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+            response.headers_mut().insert(LOCATION, format!("./{name}/{query}").parse().ok()?);
+        }
+        _ => {}
+    }
+    if let Some(kind) = response.headers_mut().get_mut(CONTENT_TYPE)
+        && kind.as_bytes().starts_with(b"text/")
+    {
+        *kind = HeaderValue::from_bytes(&[kind.as_bytes(), b"; charset=utf-8"].concat()).ok()?;
+    }
+    Some(response)
+}
