@@ -4,25 +4,20 @@ use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
-use socket2::SockRef;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
+use socket2::Socket;
+use tokio::io::unix::AsyncFd;
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+use tokio::net::{TcpStream, UnixStream};
 
 use super::{Address, unmapped};
 
 /// A listening socket, registered with the runtime.
 #[derive(Debug)]
 pub struct Listener {
-    socket: ListeningSocket,
+    socket: AsyncFd<Socket>,
     address: Address,
-}
-
-#[derive(Debug)]
-enum ListeningSocket {
-    Tcp(TcpListener),
-    Unix(UnixListener),
 }
 
 /// An accepted connection.
@@ -38,12 +33,9 @@ impl Listener {
     /// Takes over a socket from [`bind`](super::bind). Call it inside a runtime.
     pub fn from_fd(fd: OwnedFd) -> io::Result<Self> {
         let address = Address::of(&fd)?;
-        SockRef::from(&fd).set_nonblocking(true)?;
-        let socket = match address {
-            Address::Tcp(_) => ListeningSocket::Tcp(TcpListener::from_std(fd.into())?),
-            Address::Unix(_) => ListeningSocket::Unix(UnixListener::from_std(fd.into())?),
-        };
-        Ok(Self { socket, address })
+        let socket = Socket::from(fd);
+        socket.set_nonblocking(true)?;
+        Ok(Self { socket: AsyncFd::with_interest(socket, Interest::READABLE)?, address })
     }
 
     /// The next connection, and its peer's address if it has one.
@@ -51,24 +43,31 @@ impl Listener {
         &self,
         cx: &mut Context<'_>,
     ) -> Poll<io::Result<(Stream, Option<SocketAddr>)>> {
-        match &self.socket {
-            ListeningSocket::Tcp(listener) => listener
-                .poll_accept(cx)
-                .map_ok(|(stream, peer)| (Stream::Tcp(stream), Some(unmapped(peer)))),
-            ListeningSocket::Unix(listener) => {
-                listener.poll_accept(cx).map_ok(|(stream, _)| (Stream::Unix(stream), None))
+        loop {
+            let mut readiness = ready!(self.socket.poll_read_ready(cx))?;
+            if let Ok(result) = readiness.try_io(|_| self.accept_now()) {
+                return Poll::Ready(result);
             }
         }
+    }
+
+    /// Ready when a connection may be waiting, until [`poll_accept`](Self::poll_accept) finds none.
+    pub fn poll_pending(&self, cx: &mut Context<'_>) -> Poll<()> {
+        self.socket.poll_read_ready(cx).map(drop)
     }
 
     /// Asks the kernel directly, for connections that the runtime has not heard of yet.
     /// An empty backlog is the error `WouldBlock`.
     pub fn accept_now(&self) -> io::Result<(Stream, Option<SocketAddr>)> {
-        let (socket, peer) = SockRef::from(self).accept()?;
-        socket.set_nonblocking(true)?;
-        let stream = match self.socket {
-            ListeningSocket::Tcp(_) => Stream::Tcp(TcpStream::from_std(socket.into())?),
-            ListeningSocket::Unix(_) => Stream::Unix(UnixStream::from_std(socket.into())?),
+        #[cfg(not(target_vendor = "apple"))]
+        let (socket, peer) =
+            self.socket.get_ref().accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)?;
+        // There, an accepted socket is non-blocking if its listener is.
+        #[cfg(target_vendor = "apple")]
+        let (socket, peer) = self.socket.get_ref().accept()?;
+        let stream = match self.address {
+            Address::Tcp(_) => Stream::Tcp(TcpStream::from_std(socket.into())?),
+            Address::Unix(_) => Stream::Unix(UnixStream::from_std(socket.into())?),
         };
         Ok((stream, peer.as_socket().map(unmapped)))
     }
@@ -91,10 +90,7 @@ impl Listener {
 
 impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        match &self.socket {
-            ListeningSocket::Tcp(listener) => listener.as_fd(),
-            ListeningSocket::Unix(listener) => listener.as_fd(),
-        }
+        self.socket.as_fd()
     }
 }
 
