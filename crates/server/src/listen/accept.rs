@@ -35,7 +35,9 @@ impl Listener {
         let address = Address::of(&fd)?;
         let socket = Socket::from(fd);
         socket.set_nonblocking(true)?;
-        Ok(Self { socket: AsyncFd::with_interest(socket, Interest::READABLE)?, address })
+        // SAFETY: `Socket` owns its descriptor, and nothing replaces it inside the `AsyncFd`.
+        let socket = unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) }?;
+        Ok(Self { socket, address })
     }
 
     /// The next connection, and its peer's address if it has one.
