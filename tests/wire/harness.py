@@ -29,6 +29,7 @@ import socket
 import subprocess
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 from http1 import PATIENCE, Connection
@@ -119,6 +120,17 @@ class Server:
         with self._changed:
             self._opened.add(gate)
             self._release()
+
+    def cpu_share(self):
+        """The part of one core that it uses over a second. A busy machine can only lower it."""
+
+        def ticks():
+            fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
+            return int(fields[11]) + int(fields[12])
+
+        before, began = ticks(), time.monotonic()
+        time.sleep(1)
+        return (ticks() - before) / os.sysconf("SC_CLK_TCK") / (time.monotonic() - began)
 
     def signal(self, number=signal.SIGTERM, *, group=False):
         (os.killpg if group else os.kill)(self.pid, number)
