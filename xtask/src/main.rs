@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod bench;
 mod shell;
 mod test;
 mod venv;
@@ -18,6 +19,10 @@ use servery_stage::{Checkout, Python};
 enum Task {
     /// Run the linters, the type checker and the tests
     Test(test::Options),
+    /// Compare speed with the frozen baseline, or race other servers
+    Bench(bench::Arguments),
+    /// Hold the server under mixed traffic for ten minutes, looking for losses and leaks
+    Soak(bench::Arguments),
     /// Build the Python package, and print the directory to put on PYTHONPATH
     Stage {
         /// The interpreter to build for [default: the active virtualenv's, or python3]
@@ -43,6 +48,8 @@ fn perform(task: Task) -> Result<()> {
     let checkout = Checkout::find().context("run this as `cargo xtask`, in a checkout")?;
     match task {
         Task::Test(options) => test::run_all(&checkout, &options),
+        Task::Bench(arguments) => bench::run(&checkout, "bench", &arguments),
+        Task::Soak(arguments) => bench::run(&checkout, "soak", &arguments),
         Task::Stage { python, profile } => {
             let stage = checkout.stage(&Python::find(python.as_deref())?, &profile)?;
             println!("{}", stage.display());

@@ -1,0 +1,70 @@
+//! Building servery, from the working tree or from a tree in git.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::Result;
+use servery_stage::Checkout;
+
+use crate::git::Git;
+use crate::rig::Rig;
+use crate::tool::output;
+
+pub const RELEASE: &str = "release";
+
+pub fn build_profile() -> String {
+    env::var("SERVERY_BUILD_PROFILE").ok().filter(|name| !name.is_empty()).unwrap_or(RELEASE.into())
+}
+
+/// Where cargo puts what it builds in that profile.
+pub fn build_folder(target: &Path) -> PathBuf {
+    let profile = build_profile();
+    target.join(if profile == "dev" { "debug" } else { &profile })
+}
+
+/// A folder with the `servery` package. It is a copy, so edits during a run do not reach it.
+pub fn working(rig: &Rig) -> Result<PathBuf> {
+    let copy = rig.scratch().join("working");
+    copy_stage(&rig.checkout.stage(&rig.python, &build_profile())?, &copy)?;
+    Ok(copy)
+}
+
+/// The same for a tree in git, built once and kept. Build the working tree first.
+pub fn frozen(rig: &Rig, tree: &str) -> Result<PathBuf> {
+    let compiler = output(Command::new("rustc").arg("--version"))?;
+    let compiler = compiler.split(' ').nth(1).unwrap_or_default();
+    let name = format!("tree-{tree}-{}-{}-{compiler}", build_profile(), rig.venv.version);
+    let kept = rig.cache.join(name);
+    if kept.exists() {
+        return Ok(kept);
+    }
+
+    eprintln!("building the baseline, tree {tree}");
+    // Outside the checkout, or cargo would read both trees' `.cargo/config.toml`.
+    let source = tempfile::tempdir()?;
+    let build = tempfile::tempdir_in(&rig.cache)?;
+    Git(&rig.checkout.root).export(tree, source.path())?;
+    let checkout = Checkout { root: source.path().into(), target: build.path().into() };
+    share_dependencies(&rig.checkout.target, &checkout.target)?;
+    let whole = build.path().join("whole");
+    copy_stage(&checkout.stage(&rig.python, &build_profile())?, &whole)?;
+    fs::rename(whole, &kept)?;
+    Ok(kept)
+}
+
+/// A copy, because in one target folder cargo would take either tree's crates for the other's.
+fn share_dependencies(from: &Path, to: &Path) -> Result<()> {
+    let (from, to) = (build_folder(from), build_folder(to));
+    fs::create_dir_all(&to)?;
+    for part in [".fingerprint", "build", "deps"].map(|part| from.join(part)) {
+        if part.exists() {
+            output(Command::new("cp").arg("--archive").arg(part).arg(&to))?;
+        }
+    }
+    Ok(())
+}
+
+fn copy_stage(stage: &Path, copy: &Path) -> Result<()> {
+    output(Command::new("cp").args(["--recursive", "--dereference"]).args([stage, copy])).map(drop)
+}
