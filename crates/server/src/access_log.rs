@@ -21,12 +21,8 @@ use tower::{Layer, Service};
 use tower_http::request_id::{MakeRequestId, MakeRequestUuid};
 use tracing::Level;
 
-use crate::Config;
 use crate::metrics::Metrics;
-#[derive(Clone)]
-struct Peer {
-    client: Option<SocketAddr>,
-}
+use crate::{Config, Peer};
 
 /// The `tracing` target of access lines.
 pub const TARGET: &str = "servery::access";

@@ -6,15 +6,23 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderValue, header};
 use ipnet::IpNet;
+use servery_lifespan_core::Deadlines;
 
 use crate::extras::StaticDir;
 use crate::metrics::Metrics;
+use crate::tls::Tls;
 
 /// How a server treats connections and requests.
 #[derive(Clone, Debug)]
 pub struct Config {
     /// Bounds on what a client may send, and how slowly.
     pub limits: Limits,
+    /// Bounds on each step of the start and the stop.
+    pub deadlines: Deadlines,
+    /// How long an app's own event loop may be blocked before the server counts as not live.
+    pub stall_limit: Duration,
+    /// The certificate to serve. `None` is cleartext.
+    pub tls: Option<Tls>,
     /// Whether to speak HTTP/2, chosen by ALPN or by prior knowledge.
     pub http2: bool,
     /// The peers whose `X-Forwarded-For` and `X-Forwarded-Proto` are believed.
@@ -75,6 +83,9 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             limits: Limits::default(),
+            deadlines: Deadlines::default(),
+            stall_limit: Duration::from_secs(30),
+            tls: None,
             http2: true,
             trusted_proxies: TrustedProxies::default(),
             headers: HeaderMap::from_iter([(header::SERVER, HeaderValue::from_static("servery"))]),

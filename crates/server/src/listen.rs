@@ -38,6 +38,13 @@ pub enum Listen {
     Fd(RawFd),
 }
 
+impl Listen {
+    /// A TCP address, with a backlog of 2048.
+    pub fn tcp(host: &str, port: u16) -> Self {
+        Self::Tcp { host: host.to_owned(), port, backlog: 2048 }
+    }
+}
+
 /// Sockets that listen, and what to undo at exit.
 #[derive(Debug)]
 pub struct Bound {

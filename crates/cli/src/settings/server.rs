@@ -4,7 +4,7 @@ use http::{HeaderMap, header};
 use servery_server::extras::StaticDir;
 use servery_server::listen::Listen;
 use servery_server::tls::{ClientAuth, Tls, TlsFiles};
-use servery_server::{Config, Limits, TrustedProxies, websocket};
+use servery_server::{Config, Deadlines, Limits, TrustedProxies, websocket};
 
 use super::{ClientCertificates, LogFormat, Settings, SettingsError, kinds};
 use crate::logs::AccessFormat;
@@ -22,6 +22,9 @@ impl Settings {
                 progress_timeout: self.timeout_progress,
                 connection_age: self.limit_connection_max_age,
             },
+            deadlines: self.deadlines(),
+            stall_limit: self.stall_limit,
+            tls: self.tls()?,
             http2: self.http2,
             trusted_proxies: self.trusted_proxies().map_err(SettingsError)?,
             headers: self.response_headers().map_err(SettingsError)?,
@@ -44,6 +47,17 @@ impl Settings {
     /// The layout of access lines as text.
     pub fn access_format(&self) -> AccessFormat {
         self.access_log_format.as_ref().and_then(|text| text.parse().ok()).unwrap_or_default()
+    }
+
+    /// The bounds on a start and a stop.
+    pub fn deadlines(&self) -> Deadlines {
+        Deadlines {
+            lifespan: self.lifespan_timeout,
+            drain_delay: self.drain_delay,
+            shutdown: self.shutdown_timeout,
+            cancel: self.cancel_timeout,
+            retire: self.retire_timeout,
+        }
     }
 
     /// Where to listen.

@@ -1,0 +1,82 @@
+//! The accept loop.
+
+use std::future::poll_fn;
+use std::io::ErrorKind;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use servery_lifespan_core::Leave;
+use tokio::sync::oneshot;
+
+use crate::App;
+use crate::connection::Shared;
+use crate::listen::Listener;
+
+/// The wait after an accept fails for want of descriptors or memory. Connections queue meanwhile.
+const PAUSE: Duration = Duration::from_millis(50);
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+/// Above any backlog. It ends the last round of accepting even while clients keep coming.
+const LAST_ROUND: usize = 1 << 16;
+
+/// Says when it is a good moment to take a connection.
+pub(crate) type Readiness = Box<dyn FnMut(&mut Context<'_>) -> Poll<()> + Send>;
+
+/// Accepts until `closing` resolves, and then closes the listeners.
+pub(crate) async fn accept<S: App>(
+    listeners: Vec<Listener>,
+    stack: S,
+    shared: Arc<Shared>,
+    mut readiness: Readiness,
+    closing: oneshot::Receiver<Leave>,
+) {
+    let mut closing = pin!(closing);
+    let mut last_complaint = None::<Instant>;
+    let mut turn = 0;
+    let leave = loop {
+        let next = poll_fn(|cx| {
+            if let Poll::Ready(leave) = closing.as_mut().poll(cx) {
+                return Poll::Ready(Err(leave.ok()));
+            }
+            ready!(readiness(cx));
+            for _ in &listeners {
+                turn = (turn + 1) % listeners.len();
+                if let Poll::Ready(accepted) = listeners[turn].poll_accept(cx) {
+                    return Poll::Ready(Ok(accepted));
+                }
+            }
+            Poll::Pending
+        });
+        match next.await {
+            Err(leave) => break leave,
+            Ok(Ok((stream, client))) => {
+                let local = listeners[turn].local_address_of(&stream);
+                shared.spawn(stack.clone(), stream, client, local);
+            }
+            Ok(Err(error))
+                if matches!(
+                    error.kind(),
+                    ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset
+                ) => {}
+            Ok(Err(error)) => {
+                if last_complaint.is_none_or(|time| time.elapsed() >= COMPLAINT_INTERVAL) {
+                    last_complaint = Some(Instant::now());
+                    let help = "new connections wait until others close; if this is the limit on open files, raise it (ulimit -n)";
+                    tracing::error!(help, "Cannot accept a connection: {error}");
+                }
+                tokio::time::sleep(PAUSE).await;
+            }
+        }
+    };
+    // Closing a listener resets its backlog, unless a successor shares it.
+    if leave == Some(Leave::Stop) {
+        for listener in &listeners {
+            let waiting = std::iter::from_fn(|| listener.accept_now().ok());
+            for (stream, client) in waiting.take(LAST_ROUND) {
+                let local = listener.local_address_of(&stream);
+                shared.spawn(stack.clone(), stream, client, local);
+            }
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! The service that hyper calls: guards, proxy headers and the health path, then the tower stack.
+
+use std::cell::RefCell;
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+
+use bytes::Bytes;
+use coarsetime::Instant;
+use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, Entry, SERVER};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
+use http_body::Body;
+use hyper::body::Incoming;
+use pin_project_lite::pin_project;
+use tower::ServiceExt;
+use tower::util::Oneshot;
+
+use super::Shared;
+use super::registry::{Connection, Open, Order};
+use super::request_body::{RequestBody, UploadNews};
+use super::response_body::ResponseBody;
+use crate::{App, Peer, Refusal, guards};
+
+pub(super) struct Front<S> {
+    stack: RefCell<S>,
+    shared: Arc<Shared>,
+    connection: Arc<Connection>,
+    peer: Peer,
+    trusts_peer: bool,
+    retires_at: Option<Instant>,
+}
+
+impl<S> Front<S> {
+    pub(super) fn new(
+        stack: S,
+        shared: Arc<Shared>,
+        connection: Arc<Connection>,
+        peer: Peer,
+    ) -> Self {
+        let config = &shared.config;
+        // Shortened at random, so that connections made together do not all reconnect together.
+        let age = config.limits.connection_age.map(|age| age.mul_f64(1.0 - fastrand::f64() / 10.0));
+        Self {
+            stack: RefCell::new(stack),
+            trusts_peer: config.trusted_proxies.trusts(peer.client),
+            retires_at: age.map(|age| Instant::now() + age.into()),
+            shared,
+            connection,
+            peer,
+        }
+    }
+}
+
+impl<S: App> hyper::service::Service<Request<Incoming>> for Front<S> {
+    type Response = Response<ResponseBody<S::Body>>;
+    type Error = Infallible;
+    type Future = Exchange<S>;
+
+    #[inline]
+    fn call(&self, request: Request<Incoming>) -> Exchange<S> {
+        let (config, connection) = (&self.shared.config, &self.connection);
+        connection.has_partial_head.set(false);
+        connection.advances.beat();
+        if self.retires_at.is_some_and(|time| Instant::now() >= time) {
+            connection.is_closing.set(true);
+        }
+        let checked = guards::check(&request, &config.limits, &self.peer.connection);
+        let (mut head, incoming) = request.into_parts();
+        let (body, upload) = RequestBody::new(&head, incoming, &config.limits, connection);
+        let finish = Finish {
+            shared: self.shared.clone(),
+            open: connection.open(),
+            upload,
+            version: head.version,
+            is_head: head.method == Method::HEAD,
+        };
+        let reply = if let Err(refusal) = checked {
+            Reply::Refused { refusal }
+        } else if config.health_path.as_ref().is_some_and(|path| path == head.uri.path()) {
+            Reply::Health
+        } else {
+            let mut peer = self.peer.clone();
+            if self.trusts_peer {
+                config.trusted_proxies.apply(&head.headers, &mut peer);
+            }
+            head.extensions.insert(peer);
+            let request = Request::from_parts(head, body);
+            let mut stack = self.stack.borrow_mut();
+            // Nearly every service is always ready, and is spared a clone for each request.
+            match stack.poll_ready(&mut Context::from_waker(Waker::noop())) {
+                Poll::Ready(Ok(())) => Reply::Called { future: stack.call(request) },
+                Poll::Pending => Reply::Queued { future: Box::pin(stack.clone().oneshot(request)) },
+            }
+        };
+        Exchange { reply, finish: Some(finish) }
+    }
+}
+
+pin_project! {
+    pub(super) struct Exchange<S> where S: App {
+        #[pin]
+        reply: Reply<S>,
+        finish: Option<Finish>,
+    }
+}
+
+pin_project! {
+    #[project = ReplyProjection]
+    enum Reply<S> where S: App {
+        Called { #[pin] future: S::Future },
+        Queued { future: Pin<Box<Oneshot<S, Request<RequestBody>>>> },
+        Refused { refusal: Refusal },
+        Health,
+    }
+}
+
+impl<S: App> Future for Exchange<S> {
+    type Output = Result<Response<ResponseBody<S::Body>>, Infallible>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        let mut finish = || this.finish.take().expect("a future is not polled after it is ready");
+        let polled = match this.reply.project() {
+            ReplyProjection::Called { future } => future.poll(cx),
+            ReplyProjection::Queued { future } => future.as_mut().poll(cx),
+            ReplyProjection::Refused { refusal } => {
+                return Poll::Ready(Ok(finish().refuse(*refusal)));
+            }
+            ReplyProjection::Health => return Poll::Ready(Ok(finish().health())),
+        };
+        let upload = this.finish.as_ref().and_then(|finish| finish.upload.as_ref());
+        let outcome = match upload.and_then(|upload| upload.refusal.get()) {
+            Some(refusal) => Err(*refusal),
+            None => Ok(ready!(polled)?),
+        };
+        let finish = this.finish.take().expect("a future is not polled after it is ready");
+        Poll::Ready(Ok(match outcome {
+            Ok(response) => finish.pass(response.map(Some), Bytes::new()),
+            Err(refusal) => finish.refuse(refusal),
+        }))
+    }
+}
+
+/// What every response needs before hyper gets it.
+struct Finish {
+    shared: Arc<Shared>,
+    open: Open,
+    upload: Option<Arc<UploadNews>>,
+    version: Version,
+    is_head: bool,
+}
+
+impl Finish {
+    #[cold]
+    fn refuse<B: Body>(self, refusal: Refusal) -> Response<ResponseBody<B>> {
+        if self.version != Version::HTTP_2 {
+            self.open.0.is_closing.set(true);
+        }
+        self.answer(refusal.status(), refusal.announce())
+    }
+
+    fn health<B: Body>(self) -> Response<ResponseBody<B>> {
+        match self.shared.handle.readiness() {
+            Ok(()) => self.answer(StatusCode::OK, "ok\n".to_owned()),
+            Err(reason) => self.answer(StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
+        }
+    }
+
+    fn answer<B: Body>(self, status: StatusCode, text: String) -> Response<ResponseBody<B>> {
+        let mut response = Response::new(None);
+        *response.status_mut() = status;
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+        headers.insert(CONTENT_LENGTH, text.len().into());
+        self.pass(response, text.into())
+    }
+
+    #[inline]
+    fn pass<B: Body>(
+        self,
+        response: Response<Option<B>>,
+        mut own: Bytes,
+    ) -> Response<ResponseBody<B>> {
+        let (mut head, mut body) = response.into_parts();
+        for (name, value) in &self.shared.config.headers {
+            match head.headers.try_entry(name) {
+                Ok(Entry::Vacant(entry)) => _ = entry.try_insert(value.clone()),
+                Ok(Entry::Occupied(mut entry)) if name != SERVER => entry.append(value.clone()),
+                Ok(Entry::Occupied(_)) | Err(_) => {}
+            }
+        }
+        let connection = &self.open.0;
+        let is_http2 = self.version == Version::HTTP_2;
+        let has_no_body = self.is_head || matches!(head.status.as_u16(), 101 | 204 | 304);
+        if is_http2 {
+            // hyper would send it, which it does not over HTTP/1.
+            if has_no_body {
+                (body, own) = (None, Bytes::new());
+            }
+        } else if head.status == StatusCode::SWITCHING_PROTOCOLS {
+            connection.is_upgraded.set(true);
+        } else {
+            let is_old = self.version == Version::HTTP_10;
+            let is_unframed = is_old
+                && !has_no_body
+                && !head.headers.contains_key(CONTENT_LENGTH)
+                && body.as_ref().is_some_and(|body| body.size_hint().exact().is_none());
+            connection.is_unframed.set(is_unframed);
+            let is_last = is_unframed
+                || connection.is_closing.get()
+                || self.shared.registry.order() != Order::Serve
+                || self.upload.as_ref().is_some_and(|upload| upload.awaits_continue.get());
+            if is_last {
+                connection.is_closing.set(true);
+                head.headers.insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            if is_old && head.headers.contains_key(CONNECTION) {
+                // Or hyper replaces the header with `keep-alive`.
+                head.version = Version::HTTP_10;
+            }
+        }
+        Response::from_parts(head, ResponseBody::new(body, own, self.open, is_http2))
+    }
+}

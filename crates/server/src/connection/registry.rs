@@ -1,0 +1,186 @@
+//! The open connections, and what a stop needs to know of each.
+
+use std::os::fd::RawFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::task::Waker;
+
+use coarsetime::Instant;
+use hyper::body::Incoming;
+use parking_lot::Mutex;
+use servery_lifespan_core::Leave;
+use slab::Slab;
+use tokio::sync::watch;
+
+/// What a stop asks of connections.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Order {
+    #[default]
+    Serve,
+    /// Make the next response the last.
+    Finish,
+    /// Finish, and say whether the stop must wait. It has waited since the time given.
+    Drain(Leave, Instant),
+    Close,
+}
+
+/// Every open connection of one server.
+#[derive(Debug, Default)]
+pub(crate) struct Registry {
+    connections: Mutex<Slab<Arc<Connection>>>,
+    order: Mutex<Order>,
+    /// Spares requests the lock above until a stop begins.
+    has_order: AtomicBool,
+    /// How many connections a drain must wait for.
+    holding: watch::Sender<usize>,
+}
+
+impl Registry {
+    pub(crate) fn register(self: &Arc<Self>, fd: RawFd) -> Registration {
+        let connection = Arc::new(Connection { fd, ..Connection::default() });
+        let key = self.connections.lock().insert(connection.clone());
+        self.set_holding(&connection, true);
+        Registration { registry: self.clone(), connection, key }
+    }
+
+    #[inline]
+    pub(crate) fn order(&self) -> Order {
+        if self.has_order.load(Acquire) { *self.order.lock() } else { Order::Serve }
+    }
+
+    pub(crate) fn give(&self, order: Order) {
+        *self.order.lock() = order;
+        self.has_order.store(true, Release);
+        self.connections.lock().iter().for_each(|(_, connection)| connection.wake());
+    }
+
+    pub(crate) fn set_holding(&self, connection: &Connection, holds: bool) {
+        if connection.holds.swap(holds, Relaxed) != holds {
+            self.holding.send_if_modified(|count| {
+                *count = if holds { *count + 1 } else { *count - 1 };
+                *count == 0
+            });
+        }
+    }
+
+    /// Waits until every connection is closed or has nothing that closing it would lose.
+    pub(crate) async fn settled(&self) {
+        _ = self.holding.subscribe().wait_for(|count| *count == 0).await;
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.connections.lock().len()
+    }
+
+    pub(crate) fn descriptors(&self) -> Vec<RawFd> {
+        self.connections.lock().iter().map(|(_, connection)| connection.fd).collect()
+    }
+}
+
+/// Keeps a connection listed. It lives in the socket, so it outlasts an upgrade.
+#[derive(Debug)]
+pub(crate) struct Registration {
+    pub(super) registry: Arc<Registry>,
+    pub(super) connection: Arc<Connection>,
+    key: usize,
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.registry.connections.lock().remove(self.key);
+        self.registry.set_holding(&self.connection, false);
+    }
+}
+
+/// What a connection's socket, requests and timer tell each other.
+#[derive(Debug, Default)]
+pub(crate) struct Connection {
+    fd: RawFd,
+    waker: Mutex<Option<Waker>>,
+    holds: AtomicBool,
+    /// Live [`Open`] guards.
+    pub(super) open: AtomicU32,
+    /// HTTP/2 responses with data that the peer's window has not let out.
+    pub(super) sending: AtomicU32,
+    /// Changes when a request begins, and when HTTP/2 data goes out.
+    pub(super) advances: Beat,
+    pub(super) reads: Beat,
+    /// Bytes have come that belong to no request yet.
+    pub(super) has_partial_head: Flag,
+    pub(super) is_write_blocked: Flag,
+    /// The response under way ends with the connection, so only a reset can say that it was cut.
+    pub(super) is_unframed: Flag,
+    /// A response has said that it is the last.
+    pub(super) is_closing: Flag,
+    pub(super) is_draining: Flag,
+    pub(super) is_upgraded: Flag,
+    /// The peer may still be sending something that nobody will read.
+    pub(super) has_unread_input: Flag,
+    /// A request body that its service dropped, to be read to its end and thrown away.
+    pub(super) unread_body: Mutex<Option<Incoming>>,
+}
+
+impl Connection {
+    pub(super) fn set_waker(&self, waker: &Waker) {
+        let mut slot = self.waker.lock();
+        if !slot.as_ref().is_some_and(|known| known.will_wake(waker)) {
+            *slot = Some(waker.clone());
+        }
+    }
+
+    pub(super) fn wake(&self) {
+        self.waker.lock().iter().for_each(Waker::wake_by_ref);
+    }
+
+    #[inline]
+    pub(super) fn open(self: &Arc<Self>) -> Open {
+        self.open.fetch_add(1, Relaxed);
+        Open(self.clone())
+    }
+}
+
+/// Keeps a connection from counting as idle: a response, or a request body, is under way.
+#[derive(Debug)]
+pub(super) struct Open(pub(super) Arc<Connection>);
+
+impl Drop for Open {
+    #[inline]
+    fn drop(&mut self) {
+        if self.0.open.fetch_sub(1, Relaxed) == 1 && self.0.is_draining.get() {
+            self.0.wake();
+        }
+    }
+}
+
+/// A flag that guards no other data.
+#[derive(Debug, Default)]
+pub(super) struct Flag(AtomicBool);
+
+impl Flag {
+    #[inline]
+    pub(super) fn get(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn set(&self, value: bool) {
+        self.0.store(value, Relaxed);
+    }
+}
+
+/// A sign of life. Only its changing matters, so a lost update is harmless.
+#[derive(Debug, Default)]
+pub(super) struct Beat(AtomicU32);
+
+impl Beat {
+    #[inline]
+    pub(super) fn get(&self) -> u32 {
+        self.0.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn beat(&self) {
+        self.0.store(self.get().wrapping_add(1), Relaxed);
+    }
+}

@@ -1,0 +1,162 @@
+//! A request's body under the server's limits, and what becomes of one that is left unread.
+
+use std::pin::Pin;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::EXPECT;
+use http::{Version, request::Parts};
+use http_body::{Body, Frame, SizeHint};
+use hyper::body::Incoming;
+
+use super::patience::Patience;
+use super::registry::{Connection, Flag, Open};
+use crate::{Limits, Refusal};
+
+type Polled = Poll<Option<Result<Frame<Bytes>, Refusal>>>;
+
+/// The body of a request. When it fails before the response has begun, the server answers.
+#[derive(Debug, Default)]
+pub struct RequestBody(Option<Box<Upload>>);
+
+#[derive(Debug)]
+struct Upload {
+    incoming: Incoming,
+    news: Arc<UploadNews>,
+    /// HTTP/1 only, where the next request cannot be read before this body.
+    open: Option<Open>,
+    allowance: u64,
+    progress_timeout: Duration,
+    patience: Patience,
+}
+
+/// What the response needs to know of its request's body.
+#[derive(Debug, Default)]
+pub(super) struct UploadNews {
+    pub(super) refusal: OnceLock<Refusal>,
+    /// The client waits for `100 Continue`, which hyper sends when the body is first polled.
+    pub(super) awaits_continue: Flag,
+}
+
+impl RequestBody {
+    #[inline]
+    pub(super) fn new(
+        head: &Parts,
+        incoming: Incoming,
+        limits: &Limits,
+        connection: &Arc<Connection>,
+    ) -> (Self, Option<Arc<UploadNews>>) {
+        if incoming.is_end_stream() {
+            return (Self(None), None);
+        }
+        let news = Arc::<UploadNews>::default();
+        news.awaits_continue
+            .set(head.version == Version::HTTP_11 && head.headers.contains_key(EXPECT));
+        let upload = Upload {
+            incoming,
+            news: news.clone(),
+            open: (head.version != Version::HTTP_2).then(|| connection.open()),
+            allowance: limits.request_body.unwrap_or(u64::MAX),
+            progress_timeout: limits.progress_timeout,
+            patience: Patience::default(),
+        };
+        (Self(Some(Box::new(upload))), Some(news))
+    }
+
+    /// Reads on behalf of an app that has not asked yet: this neither sends `100 Continue` nor
+    /// runs the progress timeout.
+    pub fn poll_ahead(&mut self, cx: &mut Context<'_>) -> Polled {
+        let Some(upload) = &mut self.0 else { return Poll::Ready(None) };
+        if upload.news.awaits_continue.get() {
+            return Poll::Pending;
+        }
+        let frame = ready!(Pin::new(&mut upload.incoming).poll_frame(cx));
+        upload.patience.progress();
+        let frame = match frame {
+            Some(Ok(frame)) => frame,
+            Some(Err(_)) => return upload.refuse(Refusal::BrokenBody),
+            None => {
+                self.0 = None;
+                return Poll::Ready(None);
+            }
+        };
+        let length = frame.data_ref().map_or(0, Bytes::len) as u64;
+        let Some(allowance) = upload.allowance.checked_sub(length) else {
+            return upload.refuse(Refusal::LargeBody);
+        };
+        upload.allowance = allowance;
+        if upload.incoming.is_end_stream() {
+            self.0 = None;
+        }
+        Poll::Ready(Some(Ok(frame)))
+    }
+}
+
+impl Upload {
+    fn refuse(&self, refusal: Refusal) -> Polled {
+        Poll::Ready(Some(Err(*self.news.refusal.get_or_init(|| refusal))))
+    }
+}
+
+impl Body for RequestBody {
+    type Data = Bytes;
+    type Error = Refusal;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+        if let Some(upload) = &self.0 {
+            upload.news.awaits_continue.set(false);
+        }
+        match (self.poll_ahead(cx), &mut self.0) {
+            (Poll::Pending, Some(upload)) => {
+                ready!(upload.patience.poll_expired(cx, upload.progress_timeout));
+                upload.refuse(Refusal::SlowBody)
+            }
+            (polled, _) => polled,
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.is_none()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.0.as_ref().map_or(SizeHint::with_exact(0), |upload| upload.incoming.size_hint())
+    }
+}
+
+impl Drop for RequestBody {
+    /// hyper would close the connection unannounced, failing the client's next request.
+    #[inline]
+    fn drop(&mut self) {
+        let Some(upload) = self.0.take() else { return };
+        let Some(Open(connection)) = &upload.open else { return };
+        connection.has_unread_input.set(true);
+        if !upload.news.awaits_continue.get() {
+            *connection.unread_body.lock() = Some(upload.incoming);
+            connection.wake();
+        }
+    }
+}
+
+/// Reads a dropped body to its end, so that the connection can be used again.
+#[inline]
+pub(super) fn discard_unread(connection: &Connection, cx: &mut Context<'_>) {
+    if !connection.has_unread_input.get() {
+        return;
+    }
+    let mut slot = connection.unread_body.lock();
+    let is_answered = connection.open.load(Relaxed) == 0 && !connection.is_write_blocked.get();
+    if is_answered && connection.is_closing.get() {
+        // hyper closes now, so the client hears the end without having to finish.
+        *slot = None;
+    }
+    while let Some(Poll::Ready(frame)) = slot.as_mut().map(|body| Pin::new(body).poll_frame(cx)) {
+        if !matches!(frame, Some(Ok(_))) {
+            connection.has_unread_input.set(frame.is_some());
+            *slot = None;
+        }
+    }
+}

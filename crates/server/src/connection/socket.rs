@@ -1,0 +1,200 @@
+//! The accepted socket, below TLS: it reports activity, and bounds a write that makes no progress.
+
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::os::fd::AsRawFd;
+use std::pin::Pin;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::patience::Patience;
+use super::registry::{Order, Registration};
+use crate::listen::Stream;
+
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
+/// Up to here, copying the parts and calling `send` is cheaper than `writev`.
+const JOIN_LIMIT: usize = 4096;
+/// How many times in one progress timeout the kernel's queue is looked at.
+const STALL_CHECKS: u32 = 4;
+
+#[derive(Debug)]
+pub(crate) struct Socket {
+    /// Before the stream, so that the descriptor is unlisted before it is closed.
+    pub(super) registration: Registration,
+    stream: Stream,
+    /// Read to tell the protocol, and not yet passed on.
+    opening: Bytes,
+    progress_timeout: Duration,
+    patience: Patience,
+    /// The kernel's queue at the last check, and how many checks in a row have seen just that.
+    stall: (libc::c_int, u32),
+}
+
+impl Socket {
+    pub(crate) fn new(
+        stream: Stream,
+        registration: Registration,
+        progress_timeout: Duration,
+    ) -> Self {
+        let (opening, patience, stall) = Default::default();
+        Self { registration, stream, opening, progress_timeout, patience, stall }
+    }
+
+    /// Reads until the first bytes tell whether they begin HTTP/2. They will be read again.
+    pub(super) async fn opens_with_http2(&mut self) -> io::Result<bool> {
+        let mut seen = Vec::new();
+        while seen.len() < HTTP2_PREFACE.len() && HTTP2_PREFACE.starts_with(&seen) {
+            let count =
+                poll_fn(|cx| self.poll_read_with(cx, |bytes| seen.extend_from_slice(bytes)));
+            if count.await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        self.opening = seen.into();
+        Ok(self.opening.starts_with(HTTP2_PREFACE))
+    }
+
+    /// Reads into a buffer on the stack, so that a waiting connection holds none.
+    pub(super) fn poll_read_with(
+        &mut self,
+        cx: &mut Context<'_>,
+        take: impl FnOnce(&[u8]),
+    ) -> Poll<io::Result<usize>> {
+        let mut space = [MaybeUninit::uninit(); 16 * 1024];
+        let mut buffer = ReadBuf::uninit(&mut space);
+        ready!(Pin::new(self).poll_read(cx, &mut buffer))?;
+        take(buffer.filled());
+        Poll::Ready(Ok(buffer.filled().len()))
+    }
+
+    /// After an upgrade no connection task is left to hear that the server closes, so the I/O does.
+    fn wait<T>(&self, cx: &Context<'_>) -> Poll<io::Result<T>> {
+        let Registration { registry, connection, .. } = &self.registration;
+        if connection.is_upgraded.get() {
+            connection.set_waker(cx.waker());
+            if registry.order() == Order::Close {
+                return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
+            }
+        }
+        Poll::Pending
+    }
+
+    #[inline]
+    fn after_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        result: Poll<io::Result<usize>>,
+    ) -> Poll<io::Result<usize>> {
+        self.registration.connection.is_write_blocked.set(result.is_pending());
+        if result.is_ready() {
+            self.patience.progress();
+            self.stall.1 = 0;
+            return result;
+        }
+        // The kernel reports room only once a third of its buffer is free, which takes a slow
+        // reader long. That reader still makes the queue shrink.
+        while self.patience.poll_expired(cx, self.progress_timeout / STALL_CHECKS).is_ready() {
+            let queued = self.queued_in_kernel();
+            self.stall = (queued, if queued == self.stall.0 { self.stall.1 + 1 } else { 1 });
+            if self.stall.1 > STALL_CHECKS {
+                tracing::warn!(
+                    "Closed a connection whose client stopped reading (--timeout-progress)"
+                );
+                return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+            }
+        }
+        self.wait(cx)
+    }
+
+    /// Zero where the system cannot tell.
+    fn queued_in_kernel(&self) -> libc::c_int {
+        let mut queued: libc::c_int = 0;
+        // SAFETY: the descriptor is open, and this request writes one int through the pointer.
+        unsafe { libc::ioctl(self.stream.as_raw_fd(), libc::TIOCOUTQ, &raw mut queued) };
+        queued
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if self.registration.connection.is_unframed.get() {
+            _ = SockRef::from(&self.stream).set_linger(Some(Duration::ZERO));
+        }
+    }
+}
+
+impl AsyncRead for Socket {
+    #[inline]
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.opening.has_remaining() {
+            let count = self.opening.len().min(buffer.remaining());
+            buffer.put_slice(&self.opening.split_to(count));
+            return Poll::Ready(Ok(()));
+        }
+        let before = buffer.filled().len();
+        if Pin::new(&mut self.stream).poll_read(cx, buffer)?.is_pending() {
+            return self.wait(cx);
+        }
+        let connection = &self.registration.connection;
+        connection.reads.beat();
+        // Some clients end a body with a spare line break, which begins no request.
+        let is_content = !buffer.filled()[before..].trim_ascii_start().is_empty();
+        if is_content && connection.open.load(Relaxed) == 0 && !connection.has_unread_input.get() {
+            connection.has_partial_head.set(true);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Socket {
+    #[inline]
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let result = Pin::new(&mut self.stream).poll_write(cx, bytes);
+        self.after_write(cx, result)
+    }
+
+    #[inline]
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        if let [only] = parts {
+            return self.poll_write(cx, only);
+        }
+        if parts.iter().map(|part| part.len()).sum::<usize>() <= JOIN_LIMIT {
+            let mut space = [MaybeUninit::uninit(); JOIN_LIMIT];
+            let mut joined = ReadBuf::uninit(&mut space);
+            parts.iter().for_each(|part| joined.put_slice(part));
+            return self.poll_write(cx, joined.filled());
+        }
+        let result = Pin::new(&mut self.stream).poll_write_vectored(cx, parts);
+        self.after_write(cx, result)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,210 @@
+//! One coarse timer for all of a connection's deadlines, and its part in a drain.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
+
+use coarsetime::{Duration, Instant};
+use servery_lifespan_core::Leave;
+use tokio::time::{Sleep, sleep};
+
+use super::Shared;
+use super::registry::{Connection, Order};
+
+/// Unwanted input is read this long in all, so that a reset cannot destroy an early response.
+const DISCARD_SECONDS: u64 = 30;
+/// The same, for a client that sends nothing.
+const DISCARD_SILENCE_SECONDS: u64 = 5;
+/// A stop waits this long after a connection's last response, as a busy client reuses it at once.
+const WARM_MILLIS: u64 = 50;
+/// A stop waits this long for more of an upload that has been refused.
+const UPLOAD_PAUSE_MILLIS: u64 = 500;
+/// A retiring worker waits this long for an idle connection to be used once more.
+const RETIRE_GRACE_SECONDS: u64 = 2;
+/// While a stop waits for other work, an idle connection stays this long, to answer with 503.
+const STOP_GRACE_SECONDS: u64 = 3;
+/// How long an idle HTTP/2 peer has to acknowledge GOAWAY.
+const GOAWAY_SECONDS: u64 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Activity {
+    /// New, and has sent nothing.
+    Silent,
+    /// Part of a request's head, or of a TLS handshake, has come.
+    Head,
+    Busy,
+    /// Every HTTP/2 response waits for the peer to open its window.
+    Sending,
+    /// The response is out, and the peer may still be sending.
+    Discarding,
+    Idle,
+}
+
+pub(super) struct Watch {
+    shared: Arc<Shared>,
+    pub(super) connection: Arc<Connection>,
+    pub(super) is_http2: bool,
+    is_lingering: bool,
+    keep_alive: Duration,
+    /// What the connection was last seen doing, and since when.
+    seen: (Activity, u32),
+    since: Instant,
+    reads: u32,
+    last_read: Instant,
+    timer: Pin<Box<Sleep>>,
+    armed_for: Option<Instant>,
+}
+
+impl Watch {
+    pub(super) fn new(shared: Arc<Shared>, connection: Arc<Connection>) -> Self {
+        let now = Instant::now();
+        Self {
+            keep_alive: shared.config.limits.keep_alive_timeout.into(),
+            timer: Box::pin(sleep(std::time::Duration::ZERO)),
+            shared,
+            connection,
+            is_http2: false,
+            is_lingering: false,
+            seen: (Activity::Silent, 0),
+            since: now,
+            reads: 0,
+            last_read: now,
+            armed_for: None,
+        }
+    }
+
+    /// Runs `work` until it ends, or until the connection has to. The error is the activity that
+    /// ran out of time, or `None` when the server closes.
+    pub(super) async fn over<T>(
+        &mut self,
+        mut work: impl FnMut(&mut Context<'_>) -> Poll<T>,
+    ) -> Result<T, Option<Activity>> {
+        poll_fn(|cx| match work(cx) {
+            Poll::Ready(output) => Poll::Ready(Ok(output)),
+            Poll::Pending => self.poll_expired(cx).map(Err),
+        })
+        .await
+    }
+
+    pub(super) fn begin_linger(&mut self) {
+        self.is_lingering = true;
+    }
+
+    pub(super) fn begin_goaway(&mut self) {
+        self.keep_alive = Duration::from_secs(GOAWAY_SECONDS);
+        self.since = Instant::now();
+    }
+
+    #[inline]
+    fn activity(&self) -> Activity {
+        let connection = &self.connection;
+        let open = connection.open.load(Relaxed);
+        if connection.is_write_blocked.get() {
+            Activity::Busy
+        } else if self.is_lingering {
+            Activity::Discarding
+        } else if open > 0 {
+            match connection.sending.load(Relaxed) == open {
+                true => Activity::Sending,
+                false => Activity::Busy,
+            }
+        } else if connection.has_unread_input.get() {
+            Activity::Discarding
+        } else if connection.has_partial_head.get() && !self.is_http2 {
+            Activity::Head
+        } else if connection.advances.get() == 0 {
+            Activity::Silent
+        } else {
+            Activity::Idle
+        }
+    }
+
+    fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Option<Activity>> {
+        if self.armed_for.is_none() {
+            self.connection.set_waker(cx.waker());
+        }
+        let now = Instant::now();
+        let seen = (self.activity(), self.connection.advances.get());
+        if std::mem::replace(&mut self.seen, seen) != seen {
+            self.since = now;
+        }
+        let reads = self.connection.reads.get();
+        if std::mem::replace(&mut self.reads, reads) != reads {
+            self.last_read = now;
+        }
+
+        let mut deadline = self.deadline();
+        let mut next_look = None;
+        match self.shared.registry.order() {
+            Order::Serve | Order::Finish => {}
+            Order::Close => return Poll::Ready(None),
+            Order::Drain(leave, began) => {
+                self.connection.is_draining.set(true);
+                let release = self.release(leave, began);
+                next_look = release.filter(|release| now < *release);
+                let holds = release.is_none() || next_look.is_some();
+                self.shared.registry.set_holding(&self.connection, holds);
+                if leave == Leave::Stop && !holds {
+                    let end = began + Duration::from_secs(STOP_GRACE_SECONDS);
+                    deadline = deadline.map(|deadline| deadline.min(end));
+                }
+            }
+        }
+        if deadline.is_some_and(|deadline| now >= deadline) {
+            return Poll::Ready(Some(seen.0));
+        }
+        let wake_at = [deadline, next_look].into_iter().flatten().min();
+        self.arm(cx, now, wake_at.unwrap_or(now + Duration::from_secs(60)));
+        Poll::Pending
+    }
+
+    #[inline]
+    fn deadline(&self) -> Option<Instant> {
+        let limits = &self.shared.config.limits;
+        Some(match self.seen.0 {
+            Activity::Busy => return None,
+            Activity::Idle => self.since + self.keep_alive,
+            Activity::Silent if self.is_http2 => {
+                self.since + self.keep_alive.max(Duration::from_secs(GOAWAY_SECONDS))
+            }
+            Activity::Silent | Activity::Head => self.since + limits.request_head_timeout.into(),
+            Activity::Sending => self.since + limits.progress_timeout.into(),
+            Activity::Discarding => (self.since + Duration::from_secs(DISCARD_SECONDS))
+                .min(self.since.max(self.last_read) + Duration::from_secs(DISCARD_SILENCE_SECONDS)),
+        })
+    }
+
+    /// When a drain may stop waiting for this connection, if it stays as it is.
+    fn release(&self, leave: Leave, began: Instant) -> Option<Instant> {
+        Some(match (self.seen.0, leave) {
+            (Activity::Head | Activity::Busy | Activity::Sending, _) => return None,
+            (Activity::Discarding, _)
+                if self.last_read > self.since || self.connection.has_unread_input.get() =>
+            {
+                self.last_read + Duration::from_millis(UPLOAD_PAUSE_MILLIS)
+            }
+            (Activity::Silent | Activity::Idle, Leave::Retire) => {
+                self.since.max(began) + Duration::from_secs(RETIRE_GRACE_SECONDS)
+            }
+            (Activity::Silent | Activity::Idle | Activity::Discarding, _) => {
+                self.since + Duration::from_millis(WARM_MILLIS)
+            }
+        })
+    }
+
+    /// Deadlines mostly move later, so the timer is left alone until it fires too early.
+    #[inline]
+    fn arm(&mut self, cx: &mut Context<'_>, now: Instant, wake_at: Instant) {
+        if self.armed_for.is_some_and(|armed| armed <= wake_at) && !self.timer.is_elapsed() {
+            return;
+        }
+        self.armed_for = Some(wake_at);
+        let wait = std::time::Duration::from(wake_at.duration_since(now));
+        self.timer.as_mut().reset(tokio::time::Instant::now() + wait);
+        if self.timer.as_mut().poll(cx).is_ready() {
+            cx.waker().wake_by_ref();
+        }
+    }
+}
