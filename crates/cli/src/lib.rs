@@ -4,6 +4,8 @@ mod arguments;
 mod commands;
 pub mod logs;
 pub mod settings;
+pub mod signals;
+pub mod watchdog;
 
 pub use commands::{BAD_SETTINGS, Invocation, interpret};
 pub use settings::{Settings, SettingsError};

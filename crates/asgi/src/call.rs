@@ -1,0 +1,386 @@
+//! The app's side of an HTTP exchange: what `receive()` and `send()` do.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::{CONNECTION, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use parking_lot::{Mutex, MutexGuard};
+use pyo3::types::{PyBytes, PyDict};
+use pyo3::{intern, prelude::*};
+use servery_server::Ticket;
+
+use crate::exchange::{Exchange, Outbound, Stage, State};
+use crate::host::Host;
+use crate::mailbox::Waiter;
+use crate::message::{self, Message, refuse};
+use crate::turns::{self, Streak, Turns};
+
+/// One call of the app. `servery._calls` gives it its `receive` and `send` coroutines.
+#[pyclass(frozen, module = "servery._native")]
+pub struct Call {
+    host: Py<Host>,
+    exchange: Arc<Exchange>,
+    is_head: bool,
+    own: Mutex<Own>,
+}
+
+/// What no tick needs.
+#[derive(Default)]
+struct Own {
+    /// `None` once the app's task has ended.
+    ticket: Option<Ticket>,
+    /// Whether the host holds the task, which it need not when that ends without suspending.
+    is_held: bool,
+    /// The request's map, kept for the response so that hyper gets it back for the next request.
+    spare_headers: Option<HeaderMap>,
+    has_received: bool,
+    has_seen_disconnect: bool,
+    streak: Streak,
+}
+
+enum Received {
+    Nothing,
+    Body(Vec<Bytes>, usize, bool),
+    Disconnect,
+}
+
+impl Call {
+    #[inline]
+    pub fn new(
+        host: Py<Host>,
+        exchange: Arc<Exchange>,
+        ticket: Option<Ticket>,
+        is_head: bool,
+        spare_headers: HeaderMap,
+    ) -> Self {
+        let own = Own { ticket, spare_headers: Some(spare_headers), ..Own::default() };
+        Self { host, exchange, is_head, own: Mutex::new(own) }
+    }
+
+    /// The ticket's id, if the task is still running and so must be held.
+    #[inline]
+    pub fn hold(&self) -> Option<usize> {
+        let mut own = self.own.lock();
+        own.is_held = true;
+        own.ticket.as_ref().map(Ticket::id)
+    }
+
+    #[inline]
+    fn turns(&self) -> &Turns {
+        &self.host.get().turns
+    }
+
+    /// Locks the exchange if a message of this kind is due. `None` if the client has gone.
+    #[inline]
+    fn expect(
+        &self,
+        stage: Stage,
+        message: &Message<'_>,
+    ) -> PyResult<Option<MutexGuard<'_, State>>> {
+        let state = self.exchange.state.lock();
+        if state.is_gone || state.outbound.stage == stage {
+            return Ok((!state.is_gone).then_some(state));
+        }
+        let situation = match state.outbound.stage {
+            Stage::Start => "before 'http.response.start'",
+            Stage::Body => "where 'http.response.body' was due",
+            Stage::Trailers => "where 'http.response.trailers' was due",
+            Stage::Complete | Stage::Aborted => "after the response was over",
+        };
+        drop(state);
+        refuse(format_args!("the app sent '{}' {situation}", message.kind()?))
+    }
+
+    #[inline]
+    fn publish(&self, py: Python<'_>, mut state: MutexGuard<'_, State>) -> PyResult<()> {
+        let has_news = self.exchange.publish(&mut state);
+        drop(state);
+        if has_news { self.turns().request(py) } else { Ok(()) }
+    }
+
+    #[inline]
+    pub fn start_response(&self, message: &Message<'_>) -> PyResult<()> {
+        let status = message.status()?;
+        let mut headers = self.own.lock().spare_headers.take().unwrap_or_default();
+        let length = message.headers(&mut headers)?;
+        let has_trailers = message.flag(intern!(message.py(), "trailers"))?;
+        let Some(mut state) = self.expect(Stage::Start, message)? else { return Ok(()) };
+        begin(&mut state.outbound, status, headers, self.is_head);
+        state.outbound.promised = length.filter(|_| !state.outbound.is_bodiless);
+        state.outbound.has_trailers = has_trailers;
+        self.publish(message.py(), state)
+    }
+
+    /// Returns whether the sender must wait.
+    #[inline]
+    pub fn send_body(&self, message: &Message<'_>) -> PyResult<bool> {
+        let py = message.py();
+        let body = message
+            .get(intern!(py, "body"))?
+            .map(|body| message::bytes(body, "body"))
+            .transpose()?;
+        let has_more = message.flag(intern!(py, "more_body"))?;
+        let bytes = body.as_ref().map_or(&[][..], |body| body.as_bytes());
+        let lent = body.as_ref().and_then(message::lend);
+        let mut is_full = false;
+        if let Some(mut state) = self.expect(Stage::Body, message)? {
+            let outbound = &mut state.outbound;
+            if let Err(reason) = account(outbound, bytes.len() as u64, has_more) {
+                return refuse(reason);
+            }
+            match lent {
+                _ if outbound.is_bodiless => {}
+                Some(lent) => outbound.lend(lent),
+                None => outbound.copy(bytes),
+            }
+            is_full = outbound.is_full();
+            self.publish(py, state)?;
+        }
+        if !has_more {
+            return Ok(false);
+        }
+        if is_full {
+            self.turns().flush(py)?;
+            is_full = self.exchange.state.lock().outbound.is_full();
+        }
+        Ok(is_full || self.must_yield(py)?)
+    }
+
+    fn send_trailers(&self, message: &Message<'_>) -> PyResult<()> {
+        let mut trailers = HeaderMap::new();
+        message.headers(&mut trailers)?;
+        let has_more = message.flag(intern!(message.py(), "more_trailers"))?;
+        let Some(mut state) = self.expect(Stage::Trailers, message)? else { return Ok(()) };
+        let all = state.outbound.trailers.get_or_insert_default();
+        if trailers.iter().any(|(name, value)| all.try_append(name, value.clone()).is_err()) {
+            return refuse("the response has too many trailers");
+        }
+        if !has_more {
+            state.outbound.stage = Stage::Complete;
+        }
+        self.publish(message.py(), state)
+    }
+
+    /// The file is opened here, since a background task may delete it as soon as `send()` returns.
+    fn send_path(&self, message: &Message<'_>) -> PyResult<()> {
+        let path: PathBuf = message.require(intern!(message.py(), "path"))?.extract()?;
+        if !path.is_absolute() || !path.metadata()?.is_file() {
+            return refuse(format_args!("{path:?} is not the absolute path of a regular file"));
+        }
+        let file = File::open(path)?;
+        let length = file.metadata()?.len();
+        let Some(mut state) = self.expect(Stage::Body, message)? else { return Ok(()) };
+        // A file that grew since the app measured it is sent as it was.
+        let length = state.outbound.promised.map_or(length, |promised| promised.min(length));
+        if let Err(reason) = account(&mut state.outbound, length, false) {
+            return refuse(reason);
+        }
+        state.outbound.file = (!state.outbound.is_bodiless).then_some((file, length));
+        self.publish(message.py(), state)
+    }
+
+    #[inline]
+    fn must_yield(&self, py: Python<'_>) -> PyResult<bool> {
+        self.turns().request(py)?;
+        Ok(self.own.lock().streak.is_too_long(self.turns()))
+    }
+
+    #[inline]
+    fn take_received(&self, py: Python<'_>) -> PyResult<Received> {
+        let mut state = self.exchange.state.lock();
+        let is_over = state.is_over();
+        let is_answered = is_over && !state.is_gone;
+        let inbound = &mut state.inbound;
+        // A body that arrived whole is delivered even if its client did not stay for the answer.
+        let is_salvageable = inbound.is_ended && inbound.length > 0 && !is_answered;
+        if is_over && !is_salvageable {
+            return Ok(Received::Disconnect);
+        }
+        let received = if inbound.length > 0 || (inbound.is_ended && !inbound.is_delivered) {
+            inbound.is_delivered = inbound.is_ended;
+            Received::Body(
+                std::mem::take(&mut inbound.chunks),
+                std::mem::take(&mut inbound.length),
+                !inbound.is_ended,
+            )
+        } else {
+            inbound.is_wanted = true;
+            Received::Nothing
+        };
+        let has_news = self.exchange.wake_in_tick(&mut inbound.pump);
+        drop(state);
+        if has_news {
+            self.turns().request(py)?;
+        }
+        Ok(received)
+    }
+}
+
+#[pymethods]
+impl Call {
+    /// The next message, or `None` if the caller must await `readable()` first.
+    fn poll<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
+        // Never at the first message or the first disconnect: `Request.is_disconnected` asks inside
+        // a cancelled scope, and takes any suspension for "still connected".
+        let mut own = self.own.lock();
+        let may_yield = std::mem::replace(&mut own.has_received, true);
+        let has_seen_disconnect = own.has_seen_disconnect;
+        drop(own);
+        if may_yield {
+            let state = self.exchange.state.lock();
+            let is_repeating =
+                if state.is_over() { has_seen_disconnect } else { state.inbound.length > 0 };
+            drop(state);
+            if is_repeating && self.must_yield(py)? {
+                return Ok(None);
+            }
+        }
+        let message = PyDict::new(py);
+        match self.take_received(py)? {
+            Received::Nothing => return Ok(None),
+            Received::Disconnect => {
+                self.own.lock().has_seen_disconnect = true;
+                message.set_item(intern!(py, "type"), intern!(py, "http.disconnect"))?;
+            }
+            Received::Body(chunks, length, has_more) => {
+                message.set_item(intern!(py, "type"), intern!(py, "http.request"))?;
+                message.set_item(intern!(py, "body"), join(py, &chunks, length)?)?;
+                message.set_item(intern!(py, "more_body"), has_more)?;
+            }
+        }
+        Ok(Some(message))
+    }
+
+    fn readable(&self, py: Python<'_>) -> PyResult<Waiter> {
+        let earlier = std::mem::take(&mut self.exchange.state.lock().inbound.readers);
+        let mut waiters = turns::still_waiting(py, earlier);
+        self.turns().wait(py, |waiter| {
+            let mut state = self.exchange.state.lock();
+            let inbound = &state.inbound;
+            if state.is_over() || inbound.length > 0 || inbound.is_ended != inbound.is_delivered {
+                self.exchange.mailbox.wake(&mut waiters);
+                return Some(waiter);
+            }
+            state.inbound.readers.extend(waiters.into_iter().chain([waiter]));
+            None
+        })
+    }
+
+    /// Takes a message. Returns whether the caller must await `writable()`.
+    fn push(&self, message: &Bound<'_, PyAny>) -> PyResult<bool> {
+        let message = Message::new(message)?;
+        match message.kind()? {
+            "http.response.start" => self.start_response(&message)?,
+            "http.response.body" => return self.send_body(&message),
+            "http.response.trailers" => self.send_trailers(&message)?,
+            "http.response.pathsend" if self.host.get().settings.pathsend => {
+                self.send_path(&message)?
+            }
+            kind => return refuse(format_args!("{kind:?} is no message of an HTTP response")),
+        }
+        Ok(false)
+    }
+
+    fn writable(&self, py: Python<'_>) -> PyResult<Waiter> {
+        self.turns().wait(py, |waiter| {
+            let mut state = self.exchange.state.lock();
+            if !state.outbound.is_full() {
+                return Some(waiter);
+            }
+            state.outbound.writers.push(waiter);
+            None
+        })
+    }
+
+    /// Ends the call. Returns what to log if the app left a waiting client without its response.
+    fn finish(&self, py: Python<'_>) -> PyResult<Option<&'static str>> {
+        let mut own = self.own.lock();
+        let (Some(ticket), is_held) = (own.ticket.take(), own.is_held) else { return Ok(None) };
+        drop(own);
+        let mut state = self.exchange.state.lock();
+        (state.is_finished, state.orphan) = (true, None);
+        let complaint = match state.outbound.stage {
+            _ if state.is_over() => None,
+            Stage::Start => {
+                answer_500(&mut state.outbound, self.is_head);
+                Some("ASGI callable returned without starting response.")
+            }
+            _ => {
+                state.outbound.stage = Stage::Aborted;
+                Some("ASGI callable returned without completing response.")
+            }
+        };
+        self.publish(py, state)?;
+        if is_held {
+            self.host.get().release(py, &ticket)?;
+        }
+        Ok(complaint)
+    }
+}
+
+impl Drop for Call {
+    /// A task that is cancelled before its first step never gets to say that it has finished.
+    #[inline]
+    fn drop(&mut self) {
+        if self.own.get_mut().ticket.is_some() {
+            Python::try_attach(|py| _ = self.finish(py));
+        }
+    }
+}
+
+#[inline]
+fn begin(outbound: &mut Outbound, status: StatusCode, headers: HeaderMap, is_head: bool) {
+    let mut head = Response::new(());
+    (*head.status_mut(), *head.headers_mut()) = (status, headers);
+    outbound.head = Some(head);
+    outbound.stage = Stage::Body;
+    outbound.is_bodiless =
+        is_head || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
+}
+
+fn answer_500(outbound: &mut Outbound, is_head: bool) {
+    let headers = [(CONTENT_TYPE, "text/plain; charset=utf-8"), (CONNECTION, "close")];
+    let headers = headers.map(|(name, value)| (name, HeaderValue::from_static(value)));
+    begin(outbound, StatusCode::INTERNAL_SERVER_ERROR, HeaderMap::from_iter(headers), is_head);
+    outbound.copy(b"Internal Server Error");
+    outbound.stage = Stage::Complete;
+}
+
+/// Holds the body to its `content-length`. hyper would cut a surplus silently, or misframe it.
+#[inline]
+fn account(outbound: &mut Outbound, length: u64, has_more: bool) -> Result<(), String> {
+    match outbound.promised {
+        Some(promised) if length > promised => {
+            return Err(format!(
+                "the response is {} bytes longer than its content-length",
+                length - promised
+            ));
+        }
+        Some(promised) if length < promised && !has_more => {
+            return Err(format!(
+                "the response is {} bytes shorter than its content-length",
+                promised - length
+            ));
+        }
+        promised => outbound.promised = promised.map(|promised| promised - length),
+    }
+    if !has_more {
+        outbound.stage = if outbound.has_trailers { Stage::Trailers } else { Stage::Complete };
+    }
+    Ok(())
+}
+
+#[inline]
+fn join<'py>(py: Python<'py>, chunks: &[Bytes], length: usize) -> PyResult<Bound<'py, PyBytes>> {
+    match chunks {
+        [] => Ok(PyBytes::new(py, b"")),
+        [only] => Ok(PyBytes::new(py, only)),
+        _ => PyBytes::new_with_writer(py, length, |writer| {
+            Ok(chunks.iter().try_for_each(|chunk| writer.write_all(chunk))?)
+        }),
+    }
+}

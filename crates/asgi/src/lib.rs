@@ -1,0 +1,47 @@
+//! `servery._native`: presents an ASGI app to the server as a tower service.
+//!
+//! The app's event loop ticks a tokio runtime, so one thread does both the I/O and the Python.
+//! Code that runs in a tick (`engine`, `service`, `exchange`) never touches Python; code that runs
+//! between ticks (`host`, `call`, `scope`, `message`) never holds a lock while it calls Python.
+
+mod call;
+mod engine;
+mod exchange;
+mod host;
+mod lifespan;
+mod logs;
+mod mailbox;
+mod message;
+mod process;
+mod scope;
+mod service;
+mod settings;
+mod stacks;
+mod standby;
+mod turns;
+
+use pyo3::prelude::*;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[pymodule]
+mod _native {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::call::Call;
+    #[pymodule_export]
+    use crate::host::{Host, Outcome, Ticket};
+    #[pymodule_export]
+    use crate::lifespan::{Answer, Lifespan};
+    #[pymodule_export]
+    use crate::process::{Process, log_error};
+    #[pymodule_export]
+    use crate::settings::{Settings, interpret};
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        crate::logs::register(module)
+    }
+}

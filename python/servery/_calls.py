@@ -1,0 +1,72 @@
+"""The coroutines of one call of the app.
+
+They are real coroutines because apps pass them to `create_task` and inspect them, and because a
+native awaitable can only return a value by raising `StopIteration`, which costs more.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import weakref
+from typing import TYPE_CHECKING, Any
+
+from servery import _logs
+from servery._native import Call, log_error
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Coroutine
+
+    from servery._importer import ASGIApp
+
+Message = dict[str, Any]
+
+_cancelled_by_us: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
+
+
+async def receive(call: Call) -> Message:
+    # A message is taken only in the step that returns it, so cancelling this loses nothing.
+    while (message := call.poll()) is None:
+        await call.readable()
+    return message
+
+
+async def send(call: Call, message: Message) -> None:
+    if call.push(message):
+        await call.writable()
+
+
+Call.receive = receive  # type: ignore[method-assign, assignment]
+Call.send = send  # type: ignore[method-assign, assignment]
+
+
+def runner(app: ASGIApp) -> Callable[[Call, Message], Coroutine[Any, Any, None]]:
+    """The function whose coroutine is a request's task."""
+
+    async def run(call: Call, scope: Message) -> None:
+        try:
+            await app(scope, call.receive, call.send)
+        except GeneratorExit:
+            raise
+        # `sys.exit()` in a handler too: it fails the request, not the server.
+        except BaseException as error:
+            is_cancelled = isinstance(error, asyncio.CancelledError)
+            try:
+                if not (is_cancelled and asyncio.current_task() in _cancelled_by_us):
+                    error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                    _logs.exception("Exception in ASGI application", error)
+            finally:
+                call.finish()
+            if is_cancelled:
+                raise
+        else:
+            if complaint := call.finish():
+                log_error(complaint)
+
+    return run
+
+
+def cancel(tasks: dict[int, asyncio.Task[Any]]) -> None:
+    """Cancels work that has outlasted the drain. The server has logged each piece."""
+    for task in list(tasks.values()):
+        _cancelled_by_us.add(task)
+        task.cancel()

@@ -1,0 +1,131 @@
+"""Running a server as the purpose of its process: the loop, the signals and the exit."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import faulthandler
+import os
+import signal
+import threading
+from typing import TYPE_CHECKING, Any
+
+from servery import _logs, _loops, _native
+from servery._importer import AppLoadError
+
+if TYPE_CHECKING:
+    import socket
+    from collections.abc import Iterator
+
+    from servery._server import Server
+
+_BAD_SETTINGS = 2
+_NEVER_READY = 3
+# For tasks that the app started by itself. The watchdog allows a second for the whole exit.
+_LEFTOVER_SECONDS = 0.5
+
+_displaced_handlers: dict[int, Any] = {}
+
+
+def run(
+    server: Server,
+    *,
+    sockets: list[socket.socket] | None = None,
+    is_command: bool = False,
+    is_check: bool = False,
+) -> int:
+    """Imports the app, serves it on a new loop, and returns the exit status."""
+    try:
+        _logs.configure(server.config)
+        with _owning_the_process(server, is_command=is_command) as process:
+            # Imported first, so that the app may call `asyncio.run` or set a loop policy.
+            server.config.load()
+            if process is not None:
+                _install_handlers(server)
+                process.reclaim_signals()
+            loop = _loops.new_event_loop(server.config)
+            asyncio.set_event_loop(loop)
+            try:
+                serving = loop.create_task(server._serve(sockets, process, is_check=is_check))
+                outcome = _run_to_the_end(loop, serving, server)
+                if is_check and server._session:
+                    from servery import _check
+
+                    print(_check.report(server._session, outcome), flush=True)
+                return outcome.status
+            finally:
+                _close(loop)
+    except AppLoadError as error:
+        _native.log_error(str(error))
+        return _NEVER_READY
+    except ValueError as error:
+        if not is_command:
+            raise
+        _native.log_error(str(error))
+        return _BAD_SETTINGS
+
+
+def _run_to_the_end(
+    loop: asyncio.AbstractEventLoop, serving: asyncio.Task[_native.Outcome], server: Server
+) -> _native.Outcome:
+    serving.add_done_callback(lambda _: loop.stop())
+    while not serving.done():
+        # A task of the app's, or its signal handler, asks to exit or stops the loop. Drain first.
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
+        if not serving.done():
+            server.should_exit = True
+    return serving.result()
+
+
+def _close(loop: asyncio.AbstractEventLoop) -> None:
+    async def wind_up() -> None:
+        leftovers = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in leftovers:
+            task.cancel()
+        if leftovers:
+            await asyncio.wait(leftovers, timeout=_LEFTOVER_SECONDS)
+        await loop.shutdown_asyncgens()
+
+    try:
+        loop.run_until_complete(wind_up())
+    finally:
+        asyncio.set_event_loop(None)
+        loop.close()
+
+
+@contextlib.contextmanager
+def _owning_the_process(server: Server, *, is_command: bool) -> Iterator[_native.Process | None]:
+    """Takes the stop signals and bounds the exit. Only the main thread speaks for the process."""
+    if threading.current_thread() is not threading.main_thread():
+        yield None
+        return
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    _displaced_handlers.update({n: signal.getsignal(n) or signal.SIG_DFL for n in numbers})
+    _install_handlers(server)
+    process = _native.Process()
+    process.take_signals(list(numbers), True)
+    faulthandler.register(*process.stack_dumps(), all_threads=True)
+    try:
+        yield process
+    finally:
+        if not is_command:
+            _restore_handlers()
+            process.release()
+            # Unlike `atexit`, this runs before the interpreter waits for threads.
+            threading._register_atexit(process.exiting)  # type: ignore[attr-defined]
+
+
+def _install_handlers(server: Server) -> None:
+    for number in _displaced_handlers:
+        signal.signal(number, server.handle_exit)
+
+
+def _restore_handlers() -> None:
+    while _displaced_handlers:
+        signal.signal(*_displaced_handlers.popitem())
+
+
+os.register_at_fork(after_in_child=_restore_handlers)
