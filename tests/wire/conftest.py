@@ -16,6 +16,7 @@ SERVERY = [sys.executable, "-m", "servery"]
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run tests that need other programs")
     parser.addoption("--loop", help="the event loop for servers that do not name one")
+    parser.addoption("--stops", type=int, default=3, help="how many stops to make under load")
 
 
 def pytest_configure():

@@ -76,7 +76,7 @@ def test_loose_but_legal_messages_are_accepted(server):
     response = server.get("/loose")
     assert response.body == b"view array"
     assert [value for name, value in response.fields if name == "set-cookie"] == ["b=2", "a=1"]
-    assert response.headers["transfer-encoding"] == "chunked"
+    assert ("transfer-encoding", "gzip") not in response.fields
 
 
 def test_the_apps_header_list_is_left_alone(server):

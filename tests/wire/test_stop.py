@@ -178,7 +178,7 @@ def test_what_outlasts_the_drain_is_named_cut_and_cleaned_up(serve):
         connection.body(response)
     assert server.story[-2:] == ["cleaned up", "shutdown"]
     assert server.event("cleaned up")["message"] == {"type": "http.disconnect"}
-    server.log(r"(?s)cancel.*PUT /endless.*\d ?m?s.*draining\.py.*wait_for_ever")
+    server.log(r"Cancelling PUT /endless after [\d.]+s, at .*draining\.py:\d+ in wait_for_ever")
 
 
 def test_a_request_cancelled_before_its_response_is_no_success(serve):
@@ -266,7 +266,11 @@ def test_a_blocked_loop_cannot_outlast_the_stop(serve, way):
     assert "in crunch_numbers" in server.stderr
 
 
-@pytest.mark.parametrize("seed", range(3))
+def pytest_generate_tests(metafunc):
+    if "seed" in metafunc.fixturenames:
+        metafunc.parametrize("seed", range(metafunc.config.getoption("--stops")))
+
+
 def test_a_stop_under_load_loses_nothing_that_the_app_began(server, seed):
     numbers, answered = itertools.count(), []
     moment, enough = random.Random(seed).randrange(20, 200), threading.Event()
