@@ -53,7 +53,7 @@ def runner(app: ASGIApp) -> Callable[[Call, Message], Coroutine[Any, Any, None]]
             try:
                 if not (is_cancelled and asyncio.current_task() in _cancelled_by_us):
                     error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-                    _logs.exception("Exception in ASGI application", error)
+                    _logs.exception("Exception in ASGI application", error, scope)
             finally:
                 call.finish()
             if is_cancelled:

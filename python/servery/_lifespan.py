@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from typing import TYPE_CHECKING, Any
 
-from servery import _native, _stacks
+from servery import _logs, _native, _stacks
 
 if TYPE_CHECKING:
     from servery._importer import ASGIApp
@@ -42,6 +42,7 @@ class LifespanRunner:
         return message
 
     async def _send(self, message: dict[str, Any]) -> None:
+        _logs.refresh()
         self._protocol.sent(message)
         if self._protocol.is_serving:
             self.started_with = list(self.state)

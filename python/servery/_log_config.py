@@ -93,7 +93,7 @@ class DefaultFormatter(logging.Formatter):
         super().__init__(fmt, datefmt, style)
         self.use_colors = os.isatty(1) if use_colors is None else use_colors
 
-    def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
+    def formatMessage(self, record: logging.LogRecord) -> str:
         # A copy, because other handlers are given the same record.
         record = copy.copy(record)
         vars(record).update(self._names(record))

@@ -51,12 +51,14 @@ class _SinkHandler(logging.Handler):
 _message_handler = _SinkHandler(is_access=False)
 _access_handler = _SinkHandler(is_access=True)
 _sink_level = logging.INFO
+_has_request_ids = False
 _reader: threading.Thread | None = None
 
 
 def configure(config: Config) -> None:
     """Sets up the sink and the loggers. A bad `log_config` raises `ValueError`."""
-    global _sink_level
+    global _sink_level, _has_request_ids
+    _has_request_ids = config.request_id
     _sink_level = _native.init_logs(config.settings)
     logging.addLevelName(_TRACE, "TRACE")
     is_default = config.log_config is DEFAULT_LOG_CONFIG
@@ -97,11 +99,16 @@ def refresh() -> None:
     _native.route_logs(messages, access)
 
 
-def exception(message: str, error: BaseException) -> None:
+def exception(message: str, error: BaseException, scope: dict[str, Any] | None = None) -> None:
     """Logs an exception of the app's, with `exc_info`, which error trackers look for."""
     if _errors.disabled or _errors.isEnabledFor(logging.ERROR):
         exc_info = (type(error), error, error.__traceback__)
-        _handle(_errors.makeRecord(_errors.name, logging.ERROR, __file__, 0, message, (), exc_info))
+        record = _errors.makeRecord(_errors.name, logging.ERROR, __file__, 0, message, (), exc_info)
+        headers = scope.get("headers", ()) if scope and _has_request_ids else ()
+        for name, value in headers:
+            if name == b"x-request-id":
+                vars(record).setdefault("request_id", value.decode("latin-1"))
+        _handle(record)
 
 
 def _is_unfiltered(logger: logging.Logger) -> bool:
@@ -131,9 +138,9 @@ def _write_message(record: logging.LogRecord) -> None:
         text, detail, help_ = parts
     if record.exc_info and record.exc_info[1] is not None:
         detail += "".join(traceback.format_exception(*record.exc_info))
-    _native.log_message(
-        min(record.levelno, _SILENT), text, detail + (record.stack_info or ""), help_
-    )
+    detail += record.stack_info or ""
+    fields = [("request_id", str(record.request_id))] if hasattr(record, "request_id") else []
+    _native.log_message(min(record.levelno, _SILENT), text, detail, help_, fields)
 
 
 def _write_access(args: Any, fields: dict[str, str], duration_us: int, length: int | None) -> None:
@@ -150,7 +157,7 @@ def _read_relay() -> None:
             _native.relay_log_event(_relay_message, _relay_access)
         except Exception as error:
             detail = "".join(traceback.format_exception(error))
-            _native.log_message(logging.ERROR, "A log filter or handler failed", detail, "")
+            _native.log_message(logging.ERROR, "A log filter or handler failed", detail, "", [])
 
 
 def _relay_message(level: int, whole: str, text: str, detail: str, help_: str) -> None:

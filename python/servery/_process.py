@@ -10,7 +10,7 @@ import signal
 import threading
 from typing import TYPE_CHECKING, Any
 
-from servery import _logs, _loops, _native
+from servery import _admin, _logs, _loops, _native
 from servery._importer import AppLoadError
 
 if TYPE_CHECKING:
@@ -37,7 +37,10 @@ def run(
     """Imports the app, serves it on a new loop, and returns the exit status."""
     try:
         _logs.configure(server.config)
-        with _owning_the_process(server, is_command=is_command) as process:
+        with (
+            _owning_the_process(server, is_command=is_command) as process,
+            _admin.listening(server.config, wanted=not is_check) as admin,
+        ):
             # Imported first, so that the app may call `asyncio.run` or set a loop policy.
             server.config.load()
             if process is not None:
@@ -46,7 +49,9 @@ def run(
             loop = _loops.new_event_loop(server.config)
             asyncio.set_event_loop(loop)
             try:
-                serving = loop.create_task(server._serve(sockets, process, is_check=is_check))
+                serving = loop.create_task(
+                    server._serve(sockets, process, admin, is_check=is_check)
+                )
                 outcome = _run_to_the_end(loop, serving, server)
                 if is_check and server._session:
                     from servery import _check
@@ -63,6 +68,8 @@ def run(
             raise
         _native.log_error(str(error))
         return _BAD_SETTINGS
+    finally:
+        _native.flush_logs()
 
 
 def _run_to_the_end(

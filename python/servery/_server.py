@@ -100,14 +100,17 @@ class Server:
 
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
         """Serves on the running loop, with no signal handler. A failure raises `ServerError`."""
-        from servery import _logs
+        from servery import _admin, _logs, _native
         from servery._importer import AppLoadError
 
         _logs.configure(self.config)
         try:
-            outcome = await self._serve(sockets, None)
+            with _admin.listening(self.config) as admin:
+                outcome = await self._serve(sockets, None, admin)
         except AppLoadError as error:
             raise ServerError(str(error), 3) from error.__cause__
+        finally:
+            _native.flush_logs()
         if outcome.faults:
             raise ServerError("\n".join(outcome.faults), outcome.status)
 
@@ -115,12 +118,15 @@ class Server:
         self,
         sockets: list[socket.socket] | None,
         process: _native.Process | None,
+        admin: _native.Admin | None,
         *,
         is_check: bool = False,
     ) -> _native.Outcome:
         from servery._session import Session
 
         self._session = Session(self.config, is_check=is_check)
+        if admin is not None:
+            admin.watch(self._session.host)
         if self._should_exit:
             self._session.host.stop()
         descriptors = [] if is_check else [s.fileno() for s in sockets or []] or None

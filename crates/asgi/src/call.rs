@@ -108,8 +108,12 @@ impl Call {
         let mut headers = self.own.lock().spare_headers.take().unwrap_or_default();
         let length = message.headers(&mut headers)?;
         let has_trailers = message.flag(intern!(message.py(), "trailers"))?;
+        let log_context = crate::logs::access_context(message.py());
         let Some(mut state) = self.expect(Stage::Start, message)? else { return Ok(()) };
         begin(&mut state.outbound, status, headers, self.is_head);
+        if let (Some(context), Some(head)) = (log_context, &mut state.outbound.head) {
+            head.extensions_mut().insert(context);
+        }
         state.outbound.promised = length.filter(|_| !state.outbound.is_bodiless);
         state.outbound.has_trailers = has_trailers;
         self.publish(message.py(), state)

@@ -218,7 +218,7 @@ impl Host {
         if !this.get().is_forked.load(Relaxed) {
             this.get().turns.standby.answer_doorbell();
         }
-        Self::turn(this)
+        Self::turn(this).and(crate::logs::refresh(this.py()))
     }
 
     /// Begins a graceful stop. It works from any thread.

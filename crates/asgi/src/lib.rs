@@ -4,6 +4,7 @@
 //! Code that runs in a tick (`engine`, `service`, `exchange`) never touches Python; code that runs
 //! between ticks (`host`, `call`, `scope`, `message`) never holds a lock while it calls Python.
 
+mod admin;
 mod call;
 mod engine;
 mod exchange;
@@ -29,6 +30,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 mod _native {
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use crate::admin::Admin;
     #[pymodule_export]
     use crate::call::Call;
     #[pymodule_export]

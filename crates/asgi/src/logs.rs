@@ -2,17 +2,15 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyString};
 use servery_cli::logs::relay::{self, Event};
 use servery_cli::logs::{self, Access, Field, Level, Message};
 use servery_server::access_log::LogContext;
 
 use crate::settings::Settings;
-
-const FLUSH_WAIT: Duration = Duration::from_secs(1);
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(init_logs, module)?)?;
@@ -34,8 +32,15 @@ pub fn access_context(py: Python<'_>) -> Option<LogContext> {
     if relay::is_crowded() {
         py.detach(relay::wait_for_room);
     }
-    let context = py.import("contextvars").ok()?.call_method0("copy_context").ok()?;
+    static COPY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let context = COPY.import(py, "contextvars", "copy_context").ok()?.call0().ok()?;
     Some(LogContext(Arc::new(context.unbind())))
+}
+
+/// Notices changes that the app has made to uvicorn's loggers while it runs.
+pub fn refresh(py: Python<'_>) -> PyResult<()> {
+    static REFRESH: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    REFRESH.import(py, "servery._logs", "refresh")?.call0().map(drop)
 }
 
 /// Sets up the sink, and returns its level.
@@ -47,7 +52,7 @@ fn init_logs(settings: &Settings) -> u8 {
 
 #[pyfunction]
 fn flush_logs(py: Python<'_>) {
-    py.detach(|| logs::flush(FLUSH_WAIT));
+    py.detach(logs::finish);
 }
 
 #[pyfunction]
@@ -66,7 +71,7 @@ fn relay_log_event(on_message: &Bound<'_, PyAny>, on_access: &Bound<'_, PyAny>) 
             let (whole, Message { level, text, detail, help, .. }) = (message.body(), message);
             on_message.call1((level.0, whole, text, detail, help))?;
         }
-        Some(Event::Access(access, _, context)) => {
+        Some(Event::Access(access, context)) => {
             let fields = PyDict::new(py);
             for (field, name) in Field::ALL {
                 fields.set_item(name, String::from_utf8_lossy(access.get(field)))?;
@@ -88,9 +93,15 @@ fn relay_log_event(on_message: &Bound<'_, PyAny>, on_access: &Bound<'_, PyAny>) 
 type Text<'py> = Bound<'py, PyString>;
 
 #[pyfunction]
-fn log_message(level: u8, text: &Text<'_>, detail: &Text<'_>, help: &Text<'_>) {
+fn log_message(
+    level: u8,
+    text: &Text<'_>,
+    detail: &Text<'_>,
+    help: &Text<'_>,
+    fields: Vec<(String, String)>,
+) {
     let [text, detail, help] = [text, detail, help].map(|text| text.to_string_lossy().into_owned());
-    logs::write_message(&Message { detail, help, ..Message::new(Level(level), text) });
+    logs::write_message(&Message { detail, help, fields, ..Message::new(Level(level), text) });
 }
 
 #[pyfunction]

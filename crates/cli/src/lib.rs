@@ -1,5 +1,6 @@
 //! The `servery` command without Python: its settings and subcommands.
 
+pub mod admin;
 mod arguments;
 mod commands;
 pub mod logs;

@@ -23,8 +23,9 @@ pub use self::message::{Level, Message};
 use self::stream::Stream;
 use crate::settings::{LogFormat, Settings};
 
-/// How long a process that exits without calling [`flush`] waits for its last lines.
-const EXIT_WAIT: Duration = Duration::from_secs(1);
+/// How long [`finish`] waits for a reader that keeps taking lines, and a flush for one that takes none.
+const LONGEST_FINISH: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(1);
 
 static SINK: RwLock<Option<Sink>> = RwLock::new(None);
 static DIVERSION: RwLock<Option<Diversion>> = RwLock::new(None);
@@ -78,7 +79,7 @@ pub fn init(settings: &Settings) {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {
         extern "C" fn flush_at_exit() {
-            flush(EXIT_WAIT);
+            finish();
         }
         // A program that embeds us and has its own subscriber keeps it.
         _ = tracing::subscriber::set_global_default(subscriber::Subscriber);
@@ -101,7 +102,12 @@ pub fn divert(diversion: Option<Diversion>) {
     *DIVERSION.write() = diversion;
 }
 
-/// Waits until everything logged so far is written, or for `timeout` if nobody is reading.
+/// The flush of an orderly exit, which also runs by itself when the process ends.
+pub fn finish() {
+    flush(LONGEST_FINISH);
+}
+
+/// Waits until everything logged so far is written, for at most `timeout`.
 pub fn flush(timeout: Duration) {
     let deadline = Instant::now() + timeout;
     let streams = with_sink(|sink| [sink.access.stream.clone(), sink.messages.stream.clone()]);

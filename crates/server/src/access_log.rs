@@ -22,7 +22,7 @@ use tower_http::request_id::{MakeRequestId, MakeRequestUuid};
 use tracing::Level;
 
 use crate::metrics::Metrics;
-use crate::{Config, Peer};
+use crate::{Config, Handle, Peer};
 
 /// The `tracing` target of access lines.
 pub const TARGET: &str = "servery::access";
@@ -64,15 +64,15 @@ struct Rules {
 
 impl AccessLogLayer {
     /// Does what `config` asks of the access log, the metrics and request ids.
-    pub fn new(config: &Config) -> Self {
-        let wanted = config.access_log || config.request_id || config.metrics.is_some();
+    pub fn new(config: &Config, server: &Handle) -> Self {
+        let wanted = config.access_log || config.request_id || config.metrics;
         Self(wanted.then(|| {
             Arc::new(Rules {
                 log: config.access_log,
                 skip: config.access_log_skip.clone(),
                 details: config.access_log_details,
                 request_id: config.request_id,
-                metrics: config.metrics.clone(),
+                metrics: config.metrics.then(|| server.metrics().clone()),
             })
         }))
     }

@@ -1,7 +1,6 @@
 //! What a server can be told, with the defaults.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
-use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderValue, header};
@@ -9,7 +8,6 @@ use ipnet::IpNet;
 use servery_lifespan_core::Deadlines;
 
 use crate::extras::StaticDir;
-use crate::metrics::Metrics;
 use crate::tls::Tls;
 
 /// How a server treats connections and requests.
@@ -43,8 +41,8 @@ pub struct Config {
     pub access_log_details: bool,
     /// Whether each request has an `x-request-id`, in its headers, its response and its event.
     pub request_id: bool,
-    /// Where responses are counted and timed. `None` counts nothing.
-    pub metrics: Option<Arc<Metrics>>,
+    /// Whether responses are counted and timed, for a [`Report`](crate::metrics::Report).
+    pub metrics: bool,
     /// Folders whose files the server sends itself.
     pub static_dirs: Vec<StaticDir>,
     /// Whether text is sent with gzip to clients that accept it.
@@ -96,7 +94,7 @@ impl Default for Config {
             access_log_skip: Vec::new(),
             access_log_details: false,
             request_id: false,
-            metrics: None,
+            metrics: false,
             static_dirs: Vec::new(),
             compress: false,
         }

@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use crate::Config;
 use crate::connection::Registry;
 use crate::listen::{Address, Listener};
+use crate::metrics::Metrics;
 
 /// A way to stop a server and to ask about it. Clones work from any thread.
 #[derive(Clone, Debug)]
@@ -34,6 +35,7 @@ struct Inner {
     cancelled: AtomicU64,
     stalled_since: Mutex<Option<Instant>>,
     stall_limit: Duration,
+    metrics: Arc<Metrics>,
 }
 
 impl Handle {
@@ -51,6 +53,7 @@ impl Handle {
             cancelled: AtomicU64::new(0),
             stalled_since: Mutex::default(),
             stall_limit: config.stall_limit,
+            metrics: Arc::default(),
         };
         (Self(Arc::new(inner)), receiver)
     }
@@ -135,7 +138,9 @@ impl Handle {
 
     /// For a host that runs the app on an event loop of its own: since when that has been blocked.
     pub fn set_stalled_since(&self, since: Option<Instant>) {
-        *self.0.stalled_since.lock() = since;
+        if let Some(began) = std::mem::replace(&mut *self.0.stalled_since.lock(), since) {
+            self.0.metrics.count_stall(began.elapsed());
+        }
     }
 
     /// How long the app's event loop has been blocked.
@@ -171,6 +176,10 @@ impl Handle {
 
     pub(crate) fn connections(&self) -> &Arc<Registry> {
         &self.0.connections
+    }
+
+    pub(crate) fn metrics(&self) -> &Arc<Metrics> {
+        &self.0.metrics
     }
 
     pub(crate) fn set_listeners(&self, listeners: &[Listener]) {

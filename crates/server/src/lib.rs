@@ -2,6 +2,7 @@
 
 mod accept;
 pub mod access_log;
+pub mod admin;
 mod config;
 mod connection;
 mod driver;

@@ -40,7 +40,9 @@ impl Narrator {
 
     pub(crate) fn action(&mut self, action: &Action, participants: &[Box<dyn Participant>]) {
         if let Some((name, step, began)) = self.step.take() {
-            self.timings.push(Timing { name, step, took: began.elapsed() });
+            let timing = Timing { name, step, took: began.elapsed() };
+            self.handle.metrics().note_step(&timing);
+            self.timings.push(timing);
         }
         let in_flight = || self.handle.gate().in_flight();
         match *action {

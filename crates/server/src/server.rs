@@ -179,7 +179,7 @@ impl<T: Send + Sync + 'static> Server<T> {
             admission = admission.share_tickets();
         }
         let stack = ServiceBuilder::new()
-            .layer(AccessLogLayer::new(&config))
+            .layer(AccessLogLayer::new(&config, &handle))
             .layer(admission)
             .layer(ExtrasLayer::new(&config))
             .layer(self.state)

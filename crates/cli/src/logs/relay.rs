@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::Once;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use servery_server::access_log::LogContext;
@@ -42,7 +42,7 @@ static MESSAGE_ARRIVED: Condvar = Condvar::new();
 /// Something for the other logging system.
 pub enum Event {
     Message(Message),
-    Access(Access, SystemTime, Option<LogContext>),
+    Access(Access, Option<LogContext>),
 }
 
 struct Queue {

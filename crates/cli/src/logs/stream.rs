@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{FileType, FlockOperation, fcntl_lock, fstat};
 use rustix::io::Errno;
 
-use super::{Level, Message};
+use super::{Level, Message, PATIENCE};
 
 /// Bytes that may wait for a slow reader, beside a batch of the same size that is being written.
 const CAPACITY: usize = 4 << 20;
@@ -106,7 +106,14 @@ impl Stream {
     fn new(name: &'static str, fd: BorrowedFd<'static>) -> Arc<Self> {
         let (state, wake_writer, written) = Default::default();
         let pid = std::process::id();
-        Arc::new(Self { name, target: Target(fd), pid, state, wake_writer, written })
+        Arc::new(Self {
+            name,
+            target: Target { fd, writes: AtomicU64::new(0) },
+            pid,
+            state,
+            wake_writer,
+            written,
+        })
     }
 
     /// Whether this is a forked child's copy, which has no writer and whose lock may be held.
@@ -190,7 +197,7 @@ impl Stream {
         }
     }
 
-    /// Waits for the lines queued so far. Those that miss the deadline are reported as dropped.
+    /// Waits for the lines queued so far. It gives up on a reader that has stopped.
     pub fn flush(&self, deadline: Instant) {
         let mut state = self.state.lock();
         self.report(&mut state);
@@ -198,7 +205,11 @@ impl Stream {
         let goal = state.batches_written + batches.into_iter().map(u64::from).sum::<u64>();
         while state.batches_written < goal && !state.abandoned {
             self.wake_writer.notify_one();
-            if self.written.wait_until(&mut state, deadline).timed_out() {
+            let writes = self.target.writes.load(Relaxed);
+            let until = deadline.min(Instant::now() + PATIENCE);
+            if self.written.wait_until(&mut state, until).timed_out()
+                && (until == deadline || writes == self.target.writes.load(Relaxed))
+            {
                 state.abandoned = true;
                 let text = format!("Some log lines are unwritten: {} is not being read", self.name);
                 let report = Message::new(Level::WARNING, text);
@@ -214,23 +225,29 @@ fn count_lines(bytes: &[u8]) -> usize {
 }
 
 /// A descriptor that other workers, and the app's own prints, may be writing to as well.
-struct Target(BorrowedFd<'static>);
+struct Target {
+    fd: BorrowedFd<'static>,
+    writes: AtomicU64,
+}
 
 impl Target {
     /// Writes whole lines, and hands any that it could not write to `lose`.
     fn write(&self, mut lines: &[u8], lose: impl FnOnce(&[u8])) {
         // A file or a terminal takes any write whole. A pipe promises that only up to PIPE_BUF, so
         // it gets pieces of that size, under a lock that keeps workers out of a longer line.
-        let kind = fstat(self.0).map(|stat| FileType::from_raw_mode(stat.st_mode));
+        let kind = fstat(self.fd).map(|stat| FileType::from_raw_mode(stat.st_mode));
         let is_pipe = matches!(kind, Ok(FileType::Fifo | FileType::Socket));
         if is_pipe {
-            while fcntl_lock(self.0, FlockOperation::LockExclusive) == Err(Errno::INTR) {}
+            while fcntl_lock(self.fd, FlockOperation::LockExclusive) == Err(Errno::INTR) {}
         }
         while !lines.is_empty() {
-            match rustix::io::write(self.0, if is_pipe { atomic_piece(lines) } else { lines }) {
-                Ok(written @ 1..) => lines = &lines[written..],
+            match rustix::io::write(self.fd, if is_pipe { atomic_piece(lines) } else { lines }) {
+                Ok(written @ 1..) => {
+                    self.writes.fetch_add(1, Relaxed);
+                    lines = &lines[written..];
+                }
                 Err(Errno::INTR) => {}
-                Err(Errno::AGAIN) => _ = poll(&mut [PollFd::new(&self.0, PollFlags::OUT)], None),
+                Err(Errno::AGAIN) => _ = poll(&mut [PollFd::new(&self.fd, PollFlags::OUT)], None),
                 Ok(0) | Err(_) => {
                     lose(lines);
                     break;
@@ -238,7 +255,7 @@ impl Target {
             }
         }
         if is_pipe {
-            _ = fcntl_lock(self.0, FlockOperation::Unlock);
+            _ = fcntl_lock(self.fd, FlockOperation::Unlock);
         }
     }
 }

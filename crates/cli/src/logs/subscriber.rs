@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::fmt::Debug;
-use std::time::SystemTime;
 
 use servery_server::access_log::{LogContext, TARGET};
 use tracing::field::{Field, Visit};
@@ -37,7 +36,7 @@ impl tracing::Subscriber for Subscriber {
                     return super::write_access(access);
                 }
                 let context = LogContext::current();
-                relay::push(relay::Event::Access(access.clone(), SystemTime::now(), context));
+                relay::push(relay::Event::Access(access.clone(), context));
             });
         }
         let mut message = Message::new(Level::from(*event.metadata().level()), String::new());

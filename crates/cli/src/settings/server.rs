@@ -36,7 +36,7 @@ impl Settings {
             access_log_details: self.log_format == LogFormat::Json
                 || self.access_format().needs_details(),
             request_id: self.request_id,
-            metrics: self.admin.map(|_| Default::default()),
+            metrics: self.admin.is_some(),
             static_dirs: (self.r#static.iter().map(|(prefix, dir)| StaticDir::new(prefix, dir)))
                 .collect::<Result<_, _>>()
                 .map_err(|error| SettingsError(format!("--static: {error}")))?,

@@ -73,6 +73,14 @@ impl Registry {
         self.connections.lock().len()
     }
 
+    pub(crate) fn upgraded(&self) -> usize {
+        self.connections
+            .lock()
+            .iter()
+            .filter(|(_, connection)| connection.is_upgraded.get())
+            .count()
+    }
+
     pub(crate) fn descriptors(&self) -> Vec<RawFd> {
         self.connections.lock().iter().map(|(_, connection)| connection.fd).collect()
     }
