@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from certs import Site
 from harness import ROOT, Server
 
 SERVERY = [sys.executable, "-m", "servery"]
@@ -81,3 +82,9 @@ def command(spawn):
         return finished
 
     return run
+
+
+@pytest.fixture
+def site(tmp_path):
+    """TLS files in `tmp_path`: `serve(app, *site.flags)`, then `site.connect(server)`."""
+    return Site(tmp_path)
