@@ -11,7 +11,7 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 from servery import _logs
-from servery._native import Call, log_error
+from servery._native import Call, WebSocketCall, log_error
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Coroutine
@@ -23,26 +23,26 @@ Message = dict[str, Any]
 _cancelled_by_us: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
 
 
-async def receive(call: Call) -> Message:
+async def receive(call: Call | WebSocketCall) -> Message:
     # A message is taken only in the step that returns it, so cancelling this loses nothing.
     while (message := call.poll()) is None:
         await call.readable()
     return message
 
 
-async def send(call: Call, message: Message) -> None:
+async def send(call: Call | WebSocketCall, message: Message) -> None:
     if call.push(message):
         await call.writable()
 
 
-Call.receive = receive  # type: ignore[method-assign, assignment]
-Call.send = send  # type: ignore[method-assign, assignment]
+Call.receive = WebSocketCall.receive = receive  # type: ignore[method-assign, assignment]
+Call.send = WebSocketCall.send = send  # type: ignore[method-assign, assignment]
 
 
-def runner(app: ASGIApp) -> Callable[[Call, Message], Coroutine[Any, Any, None]]:
+def runner(app: ASGIApp) -> Callable[[Call | WebSocketCall, Message], Coroutine[Any, Any, None]]:
     """The function whose coroutine is a request's task."""
 
-    async def run(call: Call, scope: Message) -> None:
+    async def run(call: Call | WebSocketCall, scope: Message) -> None:
         try:
             await app(scope, call.receive, call.send)
         except GeneratorExit:
@@ -51,7 +51,10 @@ def runner(app: ASGIApp) -> Callable[[Call, Message], Coroutine[Any, Any, None]]
         except BaseException as error:
             is_cancelled = isinstance(error, asyncio.CancelledError)
             try:
-                if not (is_cancelled and asyncio.current_task() in _cancelled_by_us):
+                is_routine = isinstance(call, WebSocketCall) and call.fail(error)
+                if not (
+                    is_routine or (is_cancelled and asyncio.current_task() in _cancelled_by_us)
+                ):
                     error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
                     _logs.exception("Exception in ASGI application", error, scope)
             finally:

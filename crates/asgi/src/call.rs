@@ -22,8 +22,8 @@ use crate::turns::{self, Streak, Turns};
 /// One call of the app. `servery._calls` gives it its `receive` and `send` coroutines.
 #[pyclass(frozen, module = "servery._native")]
 pub struct Call {
-    host: Py<Host>,
-    exchange: Arc<Exchange>,
+    pub host: Py<Host>,
+    pub exchange: Arc<Exchange>,
     is_head: bool,
     own: Mutex<Own>,
 }
@@ -42,7 +42,7 @@ struct Own {
     streak: Streak,
 }
 
-enum Received {
+pub enum Received {
     Nothing,
     Body(Vec<Bytes>, usize, bool),
     Disconnect,
@@ -70,7 +70,7 @@ impl Call {
     }
 
     #[inline]
-    fn turns(&self) -> &Turns {
+    pub fn turns(&self) -> &Turns {
         &self.host.get().turns
     }
 
@@ -117,6 +117,21 @@ impl Call {
         state.outbound.promised = length.filter(|_| !state.outbound.is_bodiless);
         state.outbound.has_trailers = has_trailers;
         self.publish(message.py(), state)
+    }
+
+    /// Whether the client still waits for a response. It raises if one has begun.
+    pub fn is_answerable(&self, message: &Message<'_>) -> PyResult<bool> {
+        Ok(self.expect(Stage::Start, message)?.is_some())
+    }
+
+    /// Sends a whole response of the server's making, unless it is too late for one.
+    pub fn answer(&self, py: Python<'_>, response: Response<String>) -> PyResult<()> {
+        let mut state = self.exchange.state.lock();
+        if !state.is_gone && state.outbound.stage == Stage::Start {
+            let (head, text) = response.into_parts();
+            complete(&mut state.outbound, head.status, head.headers, &text, self.is_head);
+        }
+        self.publish(py, state)
     }
 
     /// Returns whether the sender must wait.
@@ -188,13 +203,13 @@ impl Call {
     }
 
     #[inline]
-    fn must_yield(&self, py: Python<'_>) -> PyResult<bool> {
+    pub fn must_yield(&self, py: Python<'_>) -> PyResult<bool> {
         self.turns().request(py)?;
         Ok(self.own.lock().streak.is_too_long(self.turns()))
     }
 
     #[inline]
-    fn take_received(&self, py: Python<'_>) -> PyResult<Received> {
+    pub fn take_received(&self, py: Python<'_>) -> PyResult<Received> {
         let mut state = self.exchange.state.lock();
         let is_over = state.is_over();
         let is_answered = is_over && !state.is_gone;
@@ -259,7 +274,7 @@ impl Call {
         Ok(Some(message))
     }
 
-    fn readable(&self, py: Python<'_>) -> PyResult<Waiter> {
+    pub fn readable(&self, py: Python<'_>) -> PyResult<Waiter> {
         let earlier = std::mem::take(&mut self.exchange.state.lock().inbound.readers);
         let mut waiters = turns::still_waiting(py, earlier);
         self.turns().wait(py, |waiter| {
@@ -289,7 +304,7 @@ impl Call {
         Ok(false)
     }
 
-    fn writable(&self, py: Python<'_>) -> PyResult<Waiter> {
+    pub fn writable(&self, py: Python<'_>) -> PyResult<Waiter> {
         self.turns().wait(py, |waiter| {
             let mut state = self.exchange.state.lock();
             if !state.outbound.is_full() {
@@ -301,7 +316,7 @@ impl Call {
     }
 
     /// Ends the call. Returns what to log if the app left a waiting client without its response.
-    fn finish(&self, py: Python<'_>) -> PyResult<Option<&'static str>> {
+    pub fn finish(&self, py: Python<'_>) -> PyResult<Option<&'static str>> {
         let mut own = self.own.lock();
         let (Some(ticket), is_held) = (own.ticket.take(), own.is_held) else { return Ok(None) };
         drop(own);
@@ -349,8 +364,19 @@ fn begin(outbound: &mut Outbound, status: StatusCode, headers: HeaderMap, is_hea
 fn answer_500(outbound: &mut Outbound, is_head: bool) {
     let headers = [(CONTENT_TYPE, "text/plain; charset=utf-8"), (CONNECTION, "close")];
     let headers = headers.map(|(name, value)| (name, HeaderValue::from_static(value)));
-    begin(outbound, StatusCode::INTERNAL_SERVER_ERROR, HeaderMap::from_iter(headers), is_head);
-    outbound.copy(b"Internal Server Error");
+    let status = StatusCode::INTERNAL_SERVER_ERROR;
+    complete(outbound, status, HeaderMap::from_iter(headers), "Internal Server Error", is_head);
+}
+
+fn complete(
+    outbound: &mut Outbound,
+    status: StatusCode,
+    headers: HeaderMap,
+    text: &str,
+    is_head: bool,
+) {
+    begin(outbound, status, headers, is_head);
+    outbound.copy(text.as_bytes());
     outbound.stage = Stage::Complete;
 }
 

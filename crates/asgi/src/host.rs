@@ -8,13 +8,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use http::Method;
 use http::request::Parts;
+use http::{HeaderMap, Method};
 use parking_lot::Mutex;
 use pyo3::types::PyDict;
 use pyo3::{IntoPyObjectExt, intern, prelude::*};
 use servery_lifespan_core::Role;
 use servery_server::listen::Address;
+use servery_server::websocket::{Handshake, is_upgrade};
 use servery_server::{Handle, Leave, Server};
 
 use crate::call::Call;
@@ -29,6 +30,7 @@ use crate::settings::{Settings, value_error};
 use crate::stacks::{LoopThread, Tasks};
 use crate::standby::{self, Standby};
 use crate::turns::{self, Turns};
+use crate::websocket::{self, WebSocketCall};
 
 #[pyclass(frozen, module = "servery._native")]
 pub struct Host {
@@ -307,14 +309,54 @@ impl Host {
         let (py, host) = (this.py(), this.get());
         let scope = host.scopes.lock().http(py, &head);
         let (ticket, is_head) = (head.extensions.remove(), head.method == Method::HEAD);
+        if is_upgrade(&head.headers) {
+            let call =
+                Call::new(this.clone().unbind(), exchange, ticket, is_head, HeaderMap::new());
+            return host.start_websocket(call, head, scope?, has_factory);
+        }
         let mut headers = std::mem::take(&mut head.headers);
         headers.clear();
         drop(head);
         // Made before any error is raised, since dropping it is what answers with 500.
         let call =
             Bound::new(py, Call::new(this.clone().unbind(), exchange, ticket, is_head, headers))?;
-        let task = host.spawn(host.run.bind(py).call1((&call, scope?))?, has_factory)?;
-        call.get().hold().map_or(Ok(()), |id| host.tasks.bind(py).set_item(id, task))
+        host.launch(&call, call.get(), scope?, has_factory)
+    }
+
+    #[cold]
+    fn start_websocket(
+        &self,
+        http: Call,
+        mut head: Parts,
+        scope: Bound<'_, PyDict>,
+        has_factory: &mut Option<bool>,
+    ) -> PyResult<()> {
+        let py = scope.py();
+        match Handshake::from_request(&mut head, &self.settings.websocket()) {
+            Ok(handshake) => {
+                websocket::adapt_scope(&scope, &head)?;
+                let call = Bound::new(py, WebSocketCall::new(http, handshake))?;
+                self.launch(&call, &call.get().http, scope, has_factory)
+            }
+            Err(rejection) => {
+                tracing::warn!("Refused a request: {rejection}");
+                http.answer(py, rejection.response())
+            }
+        }
+    }
+
+    /// Runs the app with `object`'s `receive` and `send`, and holds its task unless that has ended.
+    #[inline]
+    fn launch<'py>(
+        &self,
+        object: &Bound<'py, PyAny>,
+        call: &Call,
+        scope: Bound<'py, PyDict>,
+        has_factory: &mut Option<bool>,
+    ) -> PyResult<()> {
+        let py = object.py();
+        let task = self.spawn(self.run.bind(py).call1((object, scope))?, has_factory)?;
+        call.hold().map_or(Ok(()), |id| self.tasks.bind(py).set_item(id, task))
     }
 
     #[inline]

@@ -19,7 +19,9 @@ mod service;
 mod settings;
 mod stacks;
 mod standby;
+mod tls;
 mod turns;
+mod websocket;
 
 use pyo3::prelude::*;
 
@@ -42,6 +44,9 @@ mod _native {
     use crate::process::{Process, log_error};
     #[pymodule_export]
     use crate::settings::{Settings, interpret};
+
+    #[pymodule_export]
+    use crate::websocket::WebSocketCall;
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {

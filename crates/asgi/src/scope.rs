@@ -14,6 +14,8 @@ use servery_cli::Settings;
 use servery_server::listen::Address;
 use servery_server::{Peer, State};
 
+use crate::tls::TlsExtension;
+
 /// The lifespan's state dict. It stays empty for an app that has no lifespan.
 #[derive(Default)]
 pub struct LifespanState(pub OnceLock<Py<PyDict>>);
@@ -32,6 +34,7 @@ pub struct Scopes {
     names: Cache<HeaderName, PyBytes>,
     hosts: Cache<IpAddr, PyString>,
     server: Option<Address>,
+    tls: TlsExtension,
 }
 
 struct Cache<K, V>([Option<(K, Py<V>)>; SLOTS]);
@@ -101,6 +104,7 @@ impl Scopes {
             names: Cache::new(),
             hosts: Cache::new(),
             server: None,
+            tls: TlsExtension::default(),
         })
     }
 
@@ -148,6 +152,9 @@ impl Scopes {
         }
         if head.version == Version::HTTP_2 {
             offer(&scope, intern!(py, "http.response.trailers"), PyDict::new(py))?;
+        }
+        if let Some(tls) = &peer.connection.tls {
+            offer(&scope, intern!(py, "tls"), self.tls.describe(py, tls)?)?;
         }
         if self.offers_pathsend {
             offer(&scope, intern!(py, "http.response.pathsend"), PyDict::new(py))?;
