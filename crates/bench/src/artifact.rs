@@ -115,7 +115,8 @@ impl Row {
             sides,
             verdict: None,
         };
-        if matches!(workload.field, Field::Cost(..)) { row.into_paired() } else { row }
+        let two_sided = matches!(workload.field, Field::Cost(..) | Field::Rust(_));
+        if two_sided && workload.measure == Measure::Rate { row.into_paired() } else { row }
     }
 
     pub fn into_paired(self) -> Self {

@@ -3,16 +3,17 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tokio::time::{sleep, timeout};
 
 use crate::artifact::{LoadFigures, Sample};
 use crate::client::{Client, Script};
-use crate::contenders::Launch;
+use crate::contenders::{Feature, Launch};
 use crate::exchange::Exchange;
 use crate::load::{Load, connect};
 use crate::process::{POLL, Server};
 use crate::rig::Rig;
+use crate::tool::output;
 use crate::usage::{CpuSeconds, MIB};
 use crate::workloads::{Measure, Workload};
 
@@ -35,28 +36,39 @@ fn milliseconds(since: Instant) -> f64 {
 impl Trial<'_> {
     /// Takes the figure from a server of its own.
     pub async fn run(&self, launch: &Launch) -> Result<Sample> {
-        if self.workload.measure == Measure::Reload {
-            self.save_app("Hello, world!")?;
-        }
-        let mut server = Server::start(self.rig, launch).await?;
-        connect(&server.script(self.rig, self.workload), 1).await?;
         let value = match self.workload.measure {
             Measure::Rate | Measure::Latency(_) => {
+                let server = self.start(launch).await?;
                 self.warm_up(&server).await?;
                 return self.under_load(&server).await;
             }
-            Measure::FirstResponse => milliseconds(server.spawned),
+            Measure::FirstResponse => {
+                let server = self.start(launch).await?;
+                milliseconds(server.spawned)
+            }
             Measure::IdleMemory => {
+                let server = self.start(launch).await?;
                 sleep(SETTLING).await;
                 server.family()?.memory()? / MIB
             }
-            Measure::LoadedMemory => self.loaded_memory(&server).await?,
-            Measure::SocketMemory => self.socket_memory(&server).await?,
-            Measure::Stop => self.stop(&mut server).await?,
-            Measure::Reload => self.reload(&server).await?,
-            Measure::Roll => self.roll(&server).await?,
+            Measure::LoadedMemory => self.loaded_memory(&self.start(launch).await?).await?,
+            Measure::SocketMemory => self.socket_memory(&self.start(launch).await?).await?,
+            Measure::Stop => self.stop(&mut self.start(launch).await?).await?,
+            Measure::Reload => self.reload(launch).await?,
+            Measure::Roll => self.roll(&self.start(launch).await?).await?,
+            Measure::LayerCost => {
+                let seconds = self.length.as_secs_f64().to_string();
+                output(self.rig.on_server_cpu().args(&launch.words).arg(seconds))?.parse()?
+            }
         };
         Ok(Sample { value, load: None })
+    }
+
+    /// Returns once the server has given a right answer.
+    async fn start(&self, launch: &Launch) -> Result<Server> {
+        let server = Server::start(self.rig, launch).await?;
+        connect(&server.script(self.rig, self.workload), 1).await?;
+        Ok(server)
     }
 
     pub async fn warm_up(&self, server: &Server) -> Result<()> {
@@ -107,7 +119,10 @@ impl Trial<'_> {
     async fn loaded_memory(&self, server: &Server) -> Result<f64> {
         let load = Load::start(self.connect(server).await?, None);
         sleep(self.length.max(Duration::from_secs(1))).await;
-        let memory = server.family()?.memory()?;
+        let family = server.family()?;
+        let workers = if self.workload.needs.contains(&Feature::TwoWorkers) { 2 } else { 1 };
+        ensure!(family.pids().len() >= workers, "has fewer processes than workers");
+        let memory = family.memory()?;
         load.finish().await.0.flawless()?;
         Ok(memory / MIB)
     }
@@ -133,8 +148,10 @@ impl Trial<'_> {
         Ok(fs::write(self.rig.apps().join("edited.py"), source + &padding)?)
     }
 
-    async fn reload(&self, server: &Server) -> Result<f64> {
+    async fn reload(&self, launch: &Launch) -> Result<f64> {
         const EDITED: &str = "Hello again!!";
+        self.save_app("Hello, world!")?;
+        let server = self.start(launch).await?;
         let script =
             Script::new(server.address, None, self.workload.protocol, Exchange::get("/", EDITED));
         sleep(SETTLING).await;

@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{env, fs};
@@ -62,9 +62,8 @@ impl Server {
         let path = [rig.venv.bin()].into_iter().chain(env::split_paths(&inherited));
         let imports = launch.python_path.iter().cloned().chain([rig.apps()]);
         let log = rig.new_log()?;
-        let mut command = Command::new("taskset");
+        let mut command = rig.on_server_cpu();
         command
-            .args(["--cpu-list", &rig.server_cpu.id.to_string()])
             .args(words)
             .current_dir(rig.apps())
             // No stray WEB_CONCURRENCY or the like may change a server's settings.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use servery_stage::Checkout;
 
 use crate::git::Git;
@@ -18,7 +18,7 @@ pub fn build_profile() -> String {
 }
 
 /// Where cargo puts what it builds in that profile.
-pub fn build_folder(target: &Path) -> PathBuf {
+fn build_folder(target: &Path) -> PathBuf {
     let profile = build_profile();
     target.join(if profile == "dev" { "debug" } else { &profile })
 }
@@ -30,7 +30,15 @@ pub fn working(rig: &Rig) -> Result<PathBuf> {
     Ok(copy)
 }
 
-/// The same for a tree in git, built once and kept. Build the working tree first.
+/// The program `examples/layers.rs`.
+pub fn layers(rig: &Rig) -> Result<PathBuf> {
+    let mut cargo = rig.checkout.cargo(&rig.python);
+    cargo.args(["build", "--package", "servery-bench", "--example", "layers", "--profile"]);
+    ensure!(cargo.arg(build_profile()).status()?.success(), "the Rust-only subjects did not build");
+    Ok(build_folder(&rig.checkout.target).join("examples/layers"))
+}
+
+/// As [`working`], for a tree in git, built once and kept. Build the working tree first.
 pub fn frozen(rig: &Rig, tree: &str) -> Result<PathBuf> {
     let compiler = output(Command::new("rustc").arg("--version"))?;
     let compiler = compiler.split(' ').nth(1).unwrap_or_default();

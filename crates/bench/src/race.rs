@@ -1,9 +1,11 @@
 //! The race: servery against other servers, and against itself with a feature on and off.
 
+use std::path::{Path, PathBuf};
+
 use anyhow::{Result, ensure};
 
 use crate::artifact::{Artifact, Setup, write_json};
-use crate::contenders::{Contender, Entrant, FLOOR, PEERS, SERVERY};
+use crate::contenders::{Contender, Entrant, FLOOR, Launch, PEERS, SERVERY};
 use crate::git::Git;
 use crate::options::Options;
 use crate::rig::Rig;
@@ -15,8 +17,10 @@ pub fn run(options: &Options) -> Result<()> {
     let whole = workloads::all().into_iter().filter(|workload| workload.field != Field::GateOnly);
     let chosen = options.workloads(whole);
     let rig = Rig::new(options.python.as_deref())?;
-    let servery = Contender::servery(SERVERY, &product::working(&rig)?);
     let rivals = rivals(&rig, options)?;
+    let servery = Contender::servery(SERVERY, &product::working(&rig)?);
+    let needs_layers = chosen.iter().any(|workload| matches!(workload.field, Field::Rust(_)));
+    let layers = if needs_layers { product::layers(&rig)? } else { PathBuf::new() };
     let tree = Git(&rig.checkout.root).working_tree().unwrap_or("unknown".into());
     let mut artifact = Artifact { setup: Setup::describe(&rig, &tree, None)?, rows: Vec::new() };
     let path = options.artifact_path(&rig, "race");
@@ -25,7 +29,8 @@ pub fn run(options: &Options) -> Result<()> {
     rig.run(async {
         let mut runner = Runner::new(&rig, options.schedule(3, 1.0, options.restart));
         for workload in &chosen {
-            artifact.rows.push(runner.run(workload, &entrants(workload, &servery, &rivals)).await);
+            let entrants = entrants(workload, &servery, &rivals, &layers);
+            artifact.rows.push(runner.run(workload, &entrants).await);
             write_json(&path, &artifact)?;
         }
         Ok(())
@@ -56,7 +61,12 @@ fn rivals(rig: &Rig, options: &Options) -> Result<Vec<Contender>> {
     Ok(rivals)
 }
 
-fn entrants(workload: &Workload, servery: &Contender, rivals: &[Contender]) -> Vec<Entrant> {
+fn entrants(
+    workload: &Workload,
+    servery: &Contender,
+    rivals: &[Contender],
+    layers: &Path,
+) -> Vec<Entrant> {
     match workload.field {
         Field::Peers | Field::GateOnly => {
             [servery].into_iter().chain(rivals).map(|it| it.entrant(workload)).collect()
@@ -65,5 +75,10 @@ fn entrants(workload: &Workload, servery: &Contender, rivals: &[Contender]) -> V
             ("off".into(), servery.launch(workload, off)),
             ("on".into(), servery.launch(workload, on)),
         ],
+        Field::Rust(subjects) => Vec::from(subjects.map(|(name, subject)| {
+            let mut words = vec![layers.to_string_lossy().into(), subject.into()];
+            words.extend(workload.measure.is_load().then(|| "{port}".into()));
+            (name.into(), Ok(Launch { words, python_path: None }))
+        })),
     }
 }

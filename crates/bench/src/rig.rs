@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use anyhow::{Context, Result, ensure};
@@ -24,7 +25,7 @@ pub struct Rig {
     pub python: Python,
     pub venv: Venv,
     pub certificate: Certificate,
-    pub server_cpu: CoreId,
+    server_cpu: CoreId,
     pub client_cpus: Vec<CoreId>,
     scratch: TempDir,
 }
@@ -67,6 +68,13 @@ impl Rig {
     /// The servers' working folder.
     pub fn apps(&self) -> PathBuf {
         self.scratch.path().join("apps")
+    }
+
+    /// Takes a program and its arguments, and runs it pinned.
+    pub fn on_server_cpu(&self) -> Command {
+        let mut taskset = Command::new("taskset");
+        taskset.args(["--cpu-list", &self.server_cpu.id.to_string()]);
+        taskset
     }
 
     pub fn scratch(&self) -> &Path {

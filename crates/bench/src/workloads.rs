@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::client::Protocol;
 use crate::contenders::Feature::{self, *};
+use crate::contenders::SERVERY;
 use crate::exchange::{Exchange, pattern};
 
 pub const GATE: [&str; 4] = ["hello", "fastapi", "starlette", "starlette-lifespan-off"];
@@ -37,6 +38,8 @@ pub enum Measure {
     Stop,
     Reload,
     Roll,
+    /// What a tower layer adds to a call, with no sockets.
+    LayerCost,
 }
 
 /// Who runs a workload.
@@ -46,6 +49,8 @@ pub enum Field {
     GateOnly,
     /// servery with the first features, then with the second.
     Cost(&'static [Feature], &'static [Feature]),
+    /// Subjects of `examples/layers.rs`, each as the side's name and the subject's.
+    Rust([(&'static str, &'static str); 2]),
 }
 
 impl Measure {
@@ -57,6 +62,7 @@ impl Measure {
             Self::IdleMemory | Self::LoadedMemory => "MiB",
             Self::SocketMemory => "KiB each",
             Self::Roll => "requests",
+            Self::LayerCost => "ns",
         }
     }
 
@@ -228,6 +234,15 @@ pub fn all() -> Vec<Workload> {
             .among(lifespan_cost),
         hello("access-log-cost", "Access log, 13-byte reply").among(Field::Cost(&[], &[AccessLog])),
         hello("metrics-cost", "Metrics, 13-byte reply").among(Field::Cost(&[], &[Metrics])),
+        hello("router", "An axum `Router`, no Python")
+            .sends(|| Exchange {
+                content_type: "text/plain; charset=utf-8",
+                ..Exchange::greeting("/")
+            })
+            .among(Field::Rust([("axum::serve", "axum"), (SERVERY, "hosted")])),
+        hello("admission", "Admitting a request")
+            .measures(Measure::LayerCost)
+            .among(Field::Rust([(SERVERY, "admission"), ("tower's ConcurrencyLimit", "limit")])),
     ]
 }
 

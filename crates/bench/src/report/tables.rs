@@ -13,6 +13,8 @@ pub fn tables(rows: &[Row]) -> String {
     let (pairs, race): (Vec<&Row>, Vec<&Row>) = rows.iter().partition(|row| row.paired);
     let (rates, others): (Vec<&Row>, Vec<&Row>) =
         race.iter().partition(|row| row.measure == Measure::Rate);
+    let (layers, others): (Vec<&Row>, Vec<&Row>) =
+        others.iter().partition(|row| row.measure == Measure::LayerCost);
     let cpu = |side: &Side| {
         let user = side.figure(|load| load.user_cpu_us)?;
         Some(format!("{} + {}", number(user), number(side.figure(|load| load.kernel_cpu_us)?)))
@@ -30,6 +32,7 @@ pub fn tables(rows: &[Row]) -> String {
             grid(&rates, |_, it| p99_and_memory(it)),
         ),
         ("Side by side; ± is the median absolute deviation, in points", comparisons(&pairs)),
+        ("What a layer adds to a call", standings(&layers)),
     ];
     let mut text = String::new();
     for (caption, table) in sections.into_iter().filter(|(_, table)| table.len() > 1) {
