@@ -13,7 +13,6 @@ use crate::exchange::Exchange;
 pub type Waiter = Py<PyAny>;
 
 /// Something for the loop thread to do in its next turn.
-#[expect(clippy::large_enum_variant, reason = "the large variant is the common one")]
 pub enum Work {
     /// Call the app.
     Start(Parts, Arc<Exchange>),

@@ -36,10 +36,10 @@ pub enum Problem {
     #[error("failed to shut down")]
     ShutdownFailed(String),
     /// It was still starting at the deadline.
-    #[error("was still starting after {0:?}")]
+    #[error("was still starting after {0:.1?}")]
     StartupTimedOut(Duration),
     /// It was still shutting down at the deadline.
-    #[error("was still shutting down after {0:?}")]
+    #[error("was still shutting down after {0:.1?}")]
     ShutdownTimedOut(Duration),
     /// Under `on`, the app did not speak the protocol.
     #[error("did not complete startup")]

@@ -83,6 +83,8 @@ pub struct Lifecycle {
     /// Participants that started and have not been shut down, in the order they started.
     owed: Vec<usize>,
     timeout: Option<Duration>,
+    /// The time that the step under way was given.
+    limit: Duration,
     /// When the time that the shutdown hooks share runs out.
     hooks_end: Option<Duration>,
     /// When every step before the exit would be over, if each took its whole time.
@@ -104,6 +106,7 @@ impl Lifecycle {
             status: Status::NeverReady,
             owed: Vec::new(),
             timeout: Some(now + deadlines.lifespan),
+            limit: deadlines.lifespan,
             hooks_end: None,
             steps_end: None,
             bind_error: None,
@@ -138,7 +141,7 @@ impl Lifecycle {
         };
 
         self.now = now;
-        let limit = self.deadlines.lifespan;
+        let limit = self.limit;
         match (self.stage, event) {
             (Exited, _) => {}
             (_, Timeout) if self.timeout.is_none_or(|timeout| now < timeout) => {}
@@ -190,6 +193,8 @@ impl Lifecycle {
             }
             (ShuttingDown(index), Timeout) => {
                 self.fail(Some(index), Problem::ShutdownTimedOut(limit));
+                // What hangs here would hang the exit too, so the unused time is not passed on.
+                self.steps_end = None;
                 self.actions.push_back(Action::Abandon(index));
                 self.shut_down_next();
             }
@@ -248,6 +253,10 @@ impl Lifecycle {
 
     fn died(&mut self, index: usize, problem: Problem) {
         self.owed.retain(|owed| *owed != index);
+        // Its startup was good, so the status must not depend on whether the bind came first.
+        if self.stage == Stage::Binding {
+            self.status = Status::Failed;
+        }
         self.fail(Some(index), problem);
         self.handle_event(Event::Leave(Leave::Stop), self.now);
     }
@@ -316,6 +325,7 @@ impl Lifecycle {
 
     fn wait(&mut self, stage: Stage, limit: Option<Duration>) {
         self.stage = stage;
+        self.limit = limit.unwrap_or_default();
         self.timeout = limit.map(|limit| self.now + limit);
     }
 
