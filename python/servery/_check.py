@@ -19,8 +19,7 @@ def report(session: Session, outcome: Outcome) -> str:
     else:
         lines = [f"Lifespan: {'did not start' if outcome.status else 'not supported'}"]
 
-    idle = {(h.name, "startup") for h in session.hooks if h.startup is None}
-    idle |= {(h.name, "shutdown") for h in session.hooks if h.shutdown is None}
+    idle = {(hook.name, step) for hook in session.hooks for step in hook.idle_steps}
     for step, bound in [
         ("startup", f"limit {limit:g} s in all"),
         ("shutdown", f"limit {limit:g} s for the lifespan, and again for the hooks"),

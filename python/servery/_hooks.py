@@ -71,13 +71,14 @@ class HookRunner:
     def __init__(self, name: str, startup: _Function | None, shutdown: _Function | None) -> None:
         self.name = f"Hook {name}"
         self.task: asyncio.Task[None] | None = None
-        self.startup, self.shutdown = startup, shutdown
+        self.idle_steps = ["startup"] * (startup is None) + ["shutdown"] * (shutdown is None)
+        self._startup, self._shutdown = startup, shutdown
 
     def start(self, answer: Answer) -> None:
-        self.task = asyncio.create_task(_run(self.startup, answer))
+        self.task = asyncio.create_task(_run(self._startup, answer))
 
     def shut_down(self, answer: Answer) -> None:
-        self.task = asyncio.create_task(_run(self.shutdown, answer))
+        self.task = asyncio.create_task(_run(self._shutdown, answer))
 
     def abandon(self) -> None:
         if self.task is not None:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 class LifespanRunner:
     name = "The app's lifespan"
+    idle_steps = ()
 
     def __init__(self, app: ASGIApp, host: _native.Host) -> None:
         self.state: dict[str, Any] = {}

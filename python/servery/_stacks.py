@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from types import FrameType
 
 _OURS = os.path.dirname(__file__) + os.sep
-_MACHINERY = (_OURS, os.path.dirname(asyncio.__file__) + os.sep, "<frozen runpy>", "<string>")
+_ASYNCIO = os.path.dirname(asyncio.__file__) + os.sep
+_MACHINERY = (_OURS, _ASYNCIO, threading.__file__, "<frozen runpy>", "<string>")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 

@@ -133,10 +133,12 @@ impl Host {
         let mut server = server.state(self.state.clone()).foreign_tasks(tasks);
         let hooks = hooks.into_iter().map(|hook| (Role::Hook, hook));
         for (role, object) in hooks.chain(lifespan.map(|lifespan| (Role::App, lifespan))) {
+            let idle_steps = object.getattr("idle_steps")?.extract()?;
             let (name, object) = (object.getattr("name")?.extract()?, Arc::new(object.unbind()));
             server = server.participant(Remote {
                 name,
                 role,
+                idle_steps,
                 object,
                 mailbox: mailbox.clone(),
                 thread,

@@ -22,6 +22,8 @@ const BLOCKED: Duration = Duration::from_millis(100);
 pub struct Remote {
     pub name: String,
     pub role: Role,
+    /// `startup` or `shutdown`, where it has nothing to do and so need not wait for the loop.
+    pub idle_steps: Vec<String>,
     pub object: Arc<Py<PyAny>>,
     pub mailbox: Arc<Mailbox>,
     pub thread: LoopThread,
@@ -31,10 +33,14 @@ pub struct Remote {
 impl Remote {
     fn order(
         &self,
+        step: &str,
         method: &'static str,
         to: servery_server::Answer,
         problem: fn(String) -> Problem,
     ) {
+        if self.idle_steps.iter().any(|idle| idle == step) {
+            return to.give(Verdict::Done);
+        }
         let object = self.object.clone();
         self.mailbox
             .post(move |py| object.call_method1(py, method, (Answer { to, problem },)).map(drop));
@@ -51,11 +57,11 @@ impl Participant for Remote {
     }
 
     fn start(&mut self, answer: servery_server::Answer) {
-        self.order("start", answer, Problem::StartupFailed);
+        self.order("startup", "start", answer, Problem::StartupFailed);
     }
 
     fn shut_down(&mut self, answer: servery_server::Answer) {
-        self.order("shut_down", answer, Problem::ShutdownFailed);
+        self.order("shutdown", "shut_down", answer, Problem::ShutdownFailed);
     }
 
     fn abandon(&mut self) {
