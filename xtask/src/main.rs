@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod bench;
+mod libraries;
 mod shell;
 mod test;
 mod venv;

@@ -6,11 +6,7 @@ use anyhow::Result;
 use servery_stage::{Checkout, Python};
 
 use crate::shell::run;
-use crate::venv;
-
-/// The crates that people use without Python, on plain tokio.
-const LIBRARIES: [&str; 4] =
-    ["servery-lifespan-core", "servery-admission", "servery-server", "servery-supervisor"];
+use crate::{libraries, venv};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -43,7 +39,7 @@ pub fn run_all(checkout: &Checkout, options: &Options) -> Result<()> {
 
     pytest(checkout, &python, &[SIDE_BY_SIDE, "--full", "-m", "not packaging"])?;
     pytest(checkout, &python, &["--full", "-m", "packaging"])?;
-    package_libraries(checkout, &python)?;
+    libraries::check(checkout, &python)?;
     other_pythons(checkout, python)
 }
 
@@ -54,13 +50,6 @@ fn pytest(checkout: &Checkout, python: &Python, options: &[&str]) -> Result<()> 
     let stage = checkout.stage(python, "dev")?;
     let mut pytest = python.command(Some(&stage));
     run(pytest.current_dir(&checkout.root).args(["-m", "pytest", "--quiet"]).args(options))
-}
-
-/// `cargo package` builds each crate from its archive, here without `tokio_unstable`.
-fn package_libraries(checkout: &Checkout, python: &Python) -> Result<()> {
-    let mut cargo = checkout.cargo(python);
-    cargo.env("CARGO_ENCODED_RUSTFLAGS", "").args(["package", "--allow-dirty"]);
-    run(cargo.args(LIBRARIES.iter().flat_map(|name| ["--package", name])))
 }
 
 /// The oldest CPython and the free-threaded one, on uvloop (the default) and on plain asyncio.
