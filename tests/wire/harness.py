@@ -92,9 +92,13 @@ class Server:
         host = f"[{self.host}]" if ":" in self.host else self.host
         return f"{self.scheme}://{host}:{self.port}"
 
-    def connect(self):
+    def connect(self, receive_buffer=None):
         """A raw connection, closed when the test ends."""
-        sock = socket.create_connection((self.host, self.port), PATIENCE)
+        sock = socket.socket(socket.AF_INET6 if ":" in self.host else socket.AF_INET)
+        self._cleanup.enter_context(sock).settimeout(PATIENCE)
+        if receive_buffer:
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
+        sock.connect((self.host, self.port))
         return self._cleanup.enter_context(Connection(sock))
 
     def get(self, target="/", **request):

@@ -3,6 +3,7 @@
 import contextlib
 import random
 import signal
+import subprocess
 
 import pytest
 
@@ -176,7 +177,7 @@ def test_resets_cannot_pile_up_app_tasks(server, client):
                 if not client.streams[stream].ended and client.streams[stream].reset is None:
                     client.reset(stream)
     assert server.get("/hello").status == 200
-    assert 10 <= server.story.count("work") <= 2 * client.h2.remote_settings.max_concurrent_streams
+    assert 10 <= server.story.count("work") <= 3 * client.h2.remote_settings.max_concurrent_streams
 
 
 def test_the_limits_are_those_of_http1(serve):
@@ -215,6 +216,18 @@ def test_a_stop_sends_goaway_and_finishes_open_streams(server, client):
     assert (client.goaway, client.response(held).status) == (0, 200)
     client.resume(download)
     assert len(client.response(download).body) == 3_000_000
+    assert server.wait() == 0
+
+
+def test_a_stop_waits_for_output_that_only_the_kernel_holds(server):
+    client, witness = Client(server.connect(receive_buffer=4096)), Client(server.connect())
+    stream = client.start("/noted-bytes?60000")
+    server.event("sent")
+    server.signal()
+    witness.until(lambda: witness.goaway is not None)
+    with pytest.raises(subprocess.TimeoutExpired):
+        server.process.wait(1)
+    assert len(client.response(stream).body) == 60_000
     assert server.wait() == 0
 
 

@@ -17,7 +17,7 @@ def server(serve):
 
 def test_it_is_offered_only_when_asked_for(serve, server):
     assert EXTENSION in server.get().json()["extensions"]
-    assert EXTENSION not in serve("streams:app").get().json()["extensions"]
+    assert EXTENSION not in serve("streams:app").get().json().get("extensions", {})
 
 
 @pytest.mark.parametrize("version", [1, 2])

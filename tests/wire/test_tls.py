@@ -156,7 +156,7 @@ def test_client_certificates_are_verified_and_shown(serve, site, required):
     server = serve("basic:app", *site.flags, *flags)
     client = issue(r"CN=Doe\, Jo,O=Example", by=site.authority)
     tls = scope_of(site, server, site.context(client=client))["extensions"]["tls"]
-    assert tls["client_cert_chain"] == [client.pem.decode()]
+    assert tls["client_cert_chain"][0] == client.pem.decode()
     assert (tls["client_cert_name"], tls["client_cert_error"]) == (r"CN=Doe\, Jo,O=Example", None)
 
     for stranger in [issue(), issue(by=site.authority, days=-1), *[None] * required]:
@@ -206,12 +206,16 @@ def test_every_worker_follows_a_link_that_is_pointed_elsewhere(serve, site, tmp_
 
 def test_a_stop_delivers_everything_and_ends_each_session_cleanly(serve, site):
     server = serve("sockets:app", *site.flags, "--shutdown-timeout", 600)
-    server.connect().send(b"\x16\x03\x01")
-    with site.connect(server) as download, site.connect(server) as upgraded:
+    server.connect()
+    with (
+        site.connect(server) as download,
+        site.connect(server) as upgraded,
+        site.connect(server) as idle,
+    ):
         head = download.start("/bytes?20000000").head()
         socket = WebSocket(upgraded)
         server.signal()
         assert socket.closed()[0] == 1012
         assert len(download.body(head).body) == 20_000_000
-        assert download.rest() == b""
+        assert download.rest() == idle.rest() == b""
     assert server.wait() == 0

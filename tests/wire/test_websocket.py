@@ -3,6 +3,8 @@
 import json
 import random
 import signal
+import subprocess
+from socket import MSG_PEEK
 from urllib.parse import quote
 
 import pytest
@@ -215,6 +217,19 @@ def test_a_stop_closes_with_1012_and_does_not_wait_for_a_silent_peer(server):
     assert server.wait() == 0
     assert disconnect(server)[0] == 1012
     assert server.story == ["startup", "disconnect", "shutdown"]
+
+
+def test_a_stop_waits_for_messages_that_only_the_kernel_holds(server):
+    socket = WebSocket(server.connect(receive_buffer=4096))
+    socket.send(frame(BINARY, bytes(30_000)))
+    socket.connection.socket.recv(1, MSG_PEEK)
+    server.signal()
+    with pytest.raises(subprocess.TimeoutExpired):
+        server.process.wait(1)
+    socket.send(frame(PING))
+    assert socket.receive() == (BINARY, bytes(30_000))
+    assert socket.closed()[0] == 1012
+    assert server.wait() == 0
 
 
 def test_a_handshake_during_a_stop_is_refused_or_closed(server):

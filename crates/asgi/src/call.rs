@@ -1,7 +1,7 @@
 //! The app's side of an HTTP exchange: what `receive()` and `send()` do.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -174,9 +174,11 @@ impl Call {
         message.headers(&mut trailers)?;
         let has_more = message.flag(intern!(message.py(), "more_trailers"))?;
         let Some(mut state) = self.expect(Stage::Trailers, message)? else { return Ok(()) };
-        let all = state.outbound.trailers.get_or_insert_default();
-        if trailers.iter().any(|(name, value)| all.try_append(name, value.clone()).is_err()) {
-            return refuse("the response has too many trailers");
+        if !state.outbound.drops_trailers {
+            let all = state.outbound.trailers.get_or_insert_default();
+            if trailers.iter().any(|(name, value)| all.try_append(name, value.clone()).is_err()) {
+                return refuse("the response has too many trailers");
+            }
         }
         if !has_more {
             state.outbound.stage = Stage::Complete;
@@ -187,10 +189,11 @@ impl Call {
     /// The file is opened here, since a background task may delete it as soon as `send()` returns.
     fn send_path(&self, message: &Message<'_>) -> PyResult<()> {
         let path: PathBuf = message.require(intern!(message.py(), "path"))?.extract()?;
-        if !path.is_absolute() || !path.metadata()?.is_file() {
+        let named = |error: io::Error| io::Error::new(error.kind(), format!("{path:?}: {error}"));
+        if !path.is_absolute() || !path.metadata().map_err(named)?.is_file() {
             return refuse(format_args!("{path:?} is not the absolute path of a regular file"));
         }
-        let file = File::open(path)?;
+        let file = File::open(&path).map_err(named)?;
         let length = file.metadata()?.len();
         let Some(mut state) = self.expect(Stage::Body, message)? else { return Ok(()) };
         // A file that grew since the app measured it is sent as it was.

@@ -61,6 +61,8 @@ pub struct Outbound {
     /// HEAD, 204 and 304: what the app sends as the body is dropped.
     pub is_bodiless: bool,
     pub has_trailers: bool,
+    /// The client did not say `TE: trailers`. Over HTTP/1, hyper sees to that itself.
+    pub drops_trailers: bool,
     pub writers: Vec<Waiter>,
     pub connection: Option<Waker>,
 }

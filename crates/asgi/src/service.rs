@@ -9,7 +9,8 @@ use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
 use futures_util::Stream;
-use http::{Request, Response};
+use http::header::TE;
+use http::{Request, Response, Version};
 use http_body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
 use servery_server::{Peer, RequestBody};
@@ -41,6 +42,8 @@ impl tower::Service<Request<RequestBody>> for Asgi {
         let peer = head.extensions.get::<Peer>().expect("the server names every request's peer");
         let mut state = State::default();
         state.inbound.is_ended = body.is_end_stream();
+        state.outbound.drops_trailers =
+            head.version == Version::HTTP_2 && !head.headers.contains_key(TE);
         let (mailbox, connection) = (self.0.clone(), peer.connection.clone());
         let exchange = Arc::new(Exchange { state: Mutex::new(state), mailbox, connection });
         self.0.inbox.lock().push(Work::Start(head, exchange.clone()));

@@ -13,11 +13,11 @@ use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use hyper::server::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use self::front::Front;
 pub(crate) use self::registry::{Order, Registry};
@@ -156,6 +156,11 @@ impl Shared {
                 });
                 matches!(watch.over(|cx| closing.as_mut().poll(cx)).await, Ok(Ok(())))
             }
+            // TLS clients take a close that is not announced for an attack, or an error.
+            Err(_) if !connection.is_unframed.get() => {
+                _ = Pin::new(&mut transport).poll_shutdown(&mut Context::from_waker(Waker::noop()));
+                false
+            }
             Ok(Err(_)) | Err(_) => false,
         };
         if must_linger {
@@ -163,23 +168,37 @@ impl Shared {
         }
     }
 
-    async fn serve_http2<S: App>(&self, transport: Transport, front: Front<S>, mut watch: Watch) {
+    async fn serve_http2<S: App>(
+        &self,
+        mut transport: Transport,
+        front: Front<S>,
+        mut watch: Watch,
+    ) {
         let connection = watch.connection.clone();
-        let mut http = pin!(self.http2.serve_connection(TokioIo::new(transport), front));
+        let mut http = self.http2.serve_connection(TokioIo::new(&mut transport), front);
         let mut has_said_goaway = false;
-        for _ in 0..2 {
+        let ending = loop {
             let ending = watch.over(|cx| {
                 let is_ending =
                     connection.is_closing.get() || self.registry.order() != Order::Serve;
                 if is_ending && !std::mem::replace(&mut has_said_goaway, true) {
-                    http.as_mut().graceful_shutdown();
+                    Pin::new(&mut http).graceful_shutdown();
                 }
-                http.as_mut().poll(cx)
+                Pin::new(&mut http).poll(cx)
             });
-            let Err(Some(Activity::Idle | Activity::Silent)) = ending.await else { return };
-            // GOAWAY tells the peer which of its requests, if any cross with it, were not started.
-            connection.is_closing.set(true);
-            watch.begin_goaway();
+            match ending.await {
+                // GOAWAY tells the peer which of its requests, if any cross with it, were not started.
+                Err(Some(Activity::Idle | Activity::Silent)) if !has_said_goaway => {
+                    connection.is_closing.set(true);
+                    watch.begin_goaway();
+                }
+                ending => break ending,
+            }
+        };
+        drop(http);
+        // The peer goes on opening its window while it reads the last responses.
+        if matches!(ending, Ok(Ok(()))) {
+            linger(transport.socket(), &mut watch).await;
         }
     }
 }
@@ -187,6 +206,7 @@ impl Shared {
 /// Reads until the peer closes too. Closing with input unread would make TCP send a reset, which
 /// can destroy the response before the client has read it.
 async fn linger(socket: &mut Socket, watch: &mut Watch) {
+    _ = socket.shutdown().await;
     watch.begin_linger();
     let until_closed = watch.over(|cx| {
         while let Ok(1..) = ready!(socket.poll_read_with(cx, |_| {})) {}

@@ -94,6 +94,12 @@ async def break_off(_, receive, send):
 
 
 @route
+async def noted_bytes(size, receive, send):
+    await probe.reply(send, bytes(int(size)))
+    probe.note("sent")
+
+
+@route
 async def slow_reader(name, receive, send):
     await probe.gate(name)
     await probe.reply(send, len(await read_body(receive)))

@@ -1,17 +1,22 @@
 //! The open connections, and what a stop needs to know of each.
 
-use std::os::fd::RawFd;
+use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::task::Waker;
+use std::time::Duration;
 
 use coarsetime::Instant;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use servery_lifespan_core::Leave;
 use slab::Slab;
+use socket2::SockRef;
 use tokio::sync::watch;
+
+/// How often to look at output that the kernel has not sent, since no event says when it has.
+pub(super) const UNSENT_CHECK: Duration = Duration::from_millis(20);
 
 /// What a stop asks of connections.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -135,6 +140,21 @@ impl Connection {
         if !slot.as_ref().is_some_and(|known| known.will_wake(waker)) {
             *slot = Some(waker.clone());
         }
+    }
+
+    /// Whether the kernel holds output that it has not sent yet. If we closed now, the next thing
+    /// that the peer sends would be answered with a reset, and that output would be lost.
+    pub(super) fn has_unsent_output(&self) -> bool {
+        // SAFETY: only the socket's owner calls this, so the descriptor is open.
+        let socket = unsafe { BorrowedFd::borrow_raw(self.fd) };
+        let mut unsent: libc::c_int = 0;
+        // SAFETY: this request writes one int through the pointer, or fails.
+        #[cfg(target_os = "linux")]
+        unsafe {
+            libc::ioctl(self.fd, libc::SIOCOUTQNSD as _, &raw mut unsent)
+        };
+        // The count stays after a reset, but the address does not.
+        unsent > 0 && SockRef::from(&socket).peer_addr().is_ok()
     }
 
     pub(super) fn wake(&self) {

@@ -14,7 +14,7 @@ use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::patience::Patience;
-use super::registry::{Order, Registration};
+use super::registry::{Order, Registration, UNSENT_CHECK};
 use crate::listen::Stream;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
@@ -32,6 +32,7 @@ pub(crate) struct Socket {
     opening: Bytes,
     progress_timeout: Duration,
     patience: Patience,
+    next_unsent_check: Patience,
     /// The kernel's queue at the last check, and how many checks in a row have seen just that.
     stall: (libc::c_int, u32),
 }
@@ -42,8 +43,8 @@ impl Socket {
         registration: Registration,
         progress_timeout: Duration,
     ) -> Self {
-        let (opening, patience, stall) = Default::default();
-        Self { registration, stream, opening, progress_timeout, patience, stall }
+        let (opening, patience, next_unsent_check, stall) = Default::default();
+        Self { registration, stream, opening, progress_timeout, patience, next_unsent_check, stall }
     }
 
     /// Reads until the first bytes tell whether they begin HTTP/2. They will be read again.
@@ -195,6 +196,13 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        // A WebSocket's peer may send at any time, so its last messages must be out before it goes.
+        let connection = self.registration.connection.clone();
+        while connection.is_upgraded.get() && connection.has_unsent_output() {
+            if self.next_unsent_check.poll_expired(cx, UNSENT_CHECK).is_pending() {
+                return self.after_write(cx, Poll::Pending).map_ok(drop);
+            }
+        }
         Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }

@@ -11,7 +11,7 @@ use servery_lifespan_core::Leave;
 use tokio::time::{Sleep, sleep};
 
 use super::Shared;
-use super::registry::{Connection, Order};
+use super::registry::{Connection, Order, UNSENT_CHECK};
 
 /// Unwanted input is read this long in all, so that a reset cannot destroy an early response.
 const DISCARD_SECONDS: u64 = 30;
@@ -47,6 +47,8 @@ pub(super) struct Watch {
     pub(super) connection: Arc<Connection>,
     pub(super) is_http2: bool,
     is_lingering: bool,
+    /// A drain has waited for a response on it.
+    was_awaited: bool,
     keep_alive: Duration,
     /// What the connection was last seen doing, and since when.
     seen: (Activity, u32),
@@ -67,6 +69,7 @@ impl Watch {
             connection,
             is_http2: false,
             is_lingering: false,
+            was_awaited: false,
             seen: (Activity::Silent, 0),
             since: now,
             reads: 0,
@@ -142,7 +145,12 @@ impl Watch {
             Order::Close => return Poll::Ready(None),
             Order::Drain(leave, began) => {
                 self.connection.is_draining.set(true);
-                let release = self.release(leave, began);
+                let mut release = self.release(leave, began);
+                if self.is_http2 && release.is_some() && self.connection.has_unsent_output() {
+                    (self.since, self.was_awaited) = (now, true);
+                    (deadline, release) = (None, Some(now + UNSENT_CHECK.into()));
+                }
+                self.was_awaited |= release.is_none();
                 next_look = release.filter(|release| now < *release);
                 let holds = release.is_none() || next_look.is_some();
                 self.shared.registry.set_holding(&self.connection, holds);
@@ -187,6 +195,10 @@ impl Watch {
             }
             (Activity::Silent | Activity::Idle, Leave::Retire) => {
                 self.since.max(began) + Duration::from_secs(RETIRE_GRACE_SECONDS)
+            }
+            // Its client may still be reading, and fails if it cannot acknowledge what it reads.
+            (Activity::Idle | Activity::Discarding, _) if self.is_http2 && self.was_awaited => {
+                self.since.max(self.last_read) + Duration::from_millis(UPLOAD_PAUSE_MILLIS)
             }
             (Activity::Silent | Activity::Idle | Activity::Discarding, _) => {
                 self.since + Duration::from_millis(WARM_MILLIS)

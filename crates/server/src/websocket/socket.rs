@@ -209,15 +209,16 @@ impl<IO: AsyncRead + AsyncWrite + Unpin> WebSocket<IO> {
             && *step != Step::Done
         {
             let (close, step) = (close.clone(), *step);
-            // The server bounds a stalled write, so the time starts when all is written.
+            // The server bounds a stalled write, so only waiting for the peer is timed here.
             ready!(self.poll_flush(cx));
             if self.timer.is_none() {
                 self.timer =
                     timer(Some(if self.stop.is_some() { CLOSE_TIMEOUT } else { STOP_TIMEOUT }));
             }
-            let next = match self.poll_timer(cx) {
-                Poll::Ready(()) => Step::Done,
-                Poll::Pending => ready!(self.poll_step(step, cx)),
+            let next = match (step, self.poll_timer(cx)) {
+                (Step::AwaitEcho, Poll::Ready(())) => Step::HangUp { then_discard: false },
+                (Step::Discard, Poll::Ready(())) => Step::Done,
+                _ => ready!(self.poll_step(step, cx)),
             };
             self.state = State::Closing(close, next);
         }
