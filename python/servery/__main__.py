@@ -16,6 +16,10 @@ def main() -> None:
     if isinstance(invocation, int):
         sys.exit(invocation)
     verb, settings = invocation
+    if verb == "serve" and settings.supervised:
+        from servery import _supervisor
+
+        sys.exit(_supervisor.supervise(settings, is_command=True))
 
     from servery import _process
     from servery._config import Config

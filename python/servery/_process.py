@@ -61,8 +61,7 @@ def run(
             finally:
                 _close(loop)
     except AppLoadError as error:
-        _native.log_error(str(error))
-        return _NEVER_READY
+        return refuse(error)
     except ValueError as error:
         if not is_command:
             raise
@@ -70,6 +69,14 @@ def run(
         return _BAD_SETTINGS
     finally:
         _native.flush_logs()
+
+
+def refuse(error: AppLoadError) -> int:
+    """Reports an app that cannot be served, and returns the exit status."""
+    _native.log_error(str(error))
+    if isinstance(error.__cause__, SyntaxError | ImportError | NameError | None):
+        _native.blame_code()
+    return _NEVER_READY
 
 
 def _run_to_the_end(
@@ -108,12 +115,13 @@ def _owning_the_process(server: Server, *, is_command: bool) -> Iterator[_native
         yield None
         return
     numbers = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+    is_alone = not _native.is_worker()
+    if is_alone and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
         numbers.append(signal.SIGHUP)
     _displaced_handlers.update({n: signal.getsignal(n) or signal.SIG_DFL for n in numbers})
     _install_handlers(server)
     process = _native.Process()
-    process.take_signals(list(numbers), True)
+    process.take_signals(list(numbers), is_alone)
     faulthandler.register(*process.stack_dumps(), all_threads=True)
     try:
         yield process

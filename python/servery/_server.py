@@ -135,4 +135,14 @@ class Server:
 
 def run(app: Callable[..., Any] | str, **options: Any) -> None:
     """Serves `app` until a signal stops it. The keywords are those of `Config`."""
-    Server(Config(app, **options)).run()
+    config = Config(app, **options)
+    # An app object cannot reach another process. It is served here, unless that cannot do.
+    needs_workers = isinstance(app, str) or config.reload or (config.workers or 1) > 1
+    if not (config.settings.supervised and needs_workers):
+        return Server(config).run()
+
+    from servery import _supervisor
+
+    settings, script = config.for_workers(), _supervisor.main_script()
+    if status := _supervisor.supervise(settings, is_command=False, script=script):
+        sys.exit(status)

@@ -13,6 +13,7 @@ use http::{HeaderMap, Method};
 use parking_lot::Mutex;
 use pyo3::types::PyDict;
 use pyo3::{IntoPyObjectExt, intern, prelude::*};
+use servery_cli::{named, standalone, worker};
 use servery_lifespan_core::Role;
 use servery_server::listen::Address;
 use servery_server::websocket::{Handshake, is_upgrade};
@@ -29,6 +30,7 @@ use crate::service::Asgi;
 use crate::settings::{Settings, value_error};
 use crate::stacks::{LoopThread, Tasks};
 use crate::standby::{self, Standby};
+use crate::supervision::refusal;
 use crate::turns::{self, Turns};
 use crate::websocket::{self, WebSocketCall};
 
@@ -121,6 +123,25 @@ impl Host {
         let mailbox = standby.engine.mailbox.clone();
         let thread = LoopThread(py.import("threading")?.call_method0("get_ident")?.extract()?);
         let owner = process.map(|process| process.0.clone());
+        let stops_when_ready = sockets.as_ref().is_some_and(Vec::is_empty);
+        let (settings, owns_process) = (&*self.settings, owner.is_some());
+        let refuse = |problem| refusal(py, problem);
+        let link = worker::link().filter(|_| owns_process);
+        let server = match (link, sockets) {
+            (Some(link), _) => {
+                let can_serve = standby::on_loop_thread(mailbox.clone());
+                py.detach(|| worker::join(link, server, settings, can_serve))
+            }
+            (None, Some(sockets)) => {
+                server.listen_with(std::future::ready(sockets.into_iter().map(duplicate).collect()))
+            }
+            (None, None) => standalone::listen(server, settings, owns_process).map_err(refuse)?,
+        };
+        let mut name = None;
+        if link.is_none() && !stops_when_ready {
+            name = named::register(settings, handle.clone(), owns_process).map_err(refuse)?;
+            standby.engine.handle.spawn(standalone::attend(handle.clone(), settings, owns_process));
+        }
         owner.iter().for_each(|owner| {
             owner.serves(handle.clone(), self.settings.deadlines().longest_stop(hooks.len()))
         });
@@ -145,16 +166,6 @@ impl Host {
                 server: handle.clone(),
             });
         }
-        if self.settings.workers > Some(1) {
-            server = server.accept_when(standby::on_loop_thread(mailbox.clone()));
-        }
-        let stops_when_ready = sockets.as_ref().is_some_and(Vec::is_empty);
-        server = match sockets {
-            Some(sockets) => {
-                server.listen_with(std::future::ready(sockets.into_iter().map(duplicate).collect()))
-            }
-            None => server.listen(self.settings.listen()),
-        };
 
         let observer = Arc::new(observer);
         let (phase_observer, phase_mailbox) = (observer.clone(), mailbox.clone());
@@ -172,6 +183,7 @@ impl Host {
         });
         standby.engine.handle.spawn(async move {
             let outcome = server.serve(Asgi(mailbox.clone())).await;
+            name.inspect(|name| name.end(outcome.status as u8));
             owner.iter().for_each(|owner| owner.ended(&outcome));
             mailbox.post(move |py| {
                 observer.call_method1(py, "ended", (Outcome::from(outcome),)).map(drop)

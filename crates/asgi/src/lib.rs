@@ -19,6 +19,7 @@ mod service;
 mod settings;
 mod stacks;
 mod standby;
+mod supervision;
 mod tls;
 mod turns;
 mod websocket;
@@ -50,6 +51,7 @@ mod _native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        crate::supervision::register(module)?;
         crate::logs::register(module)
     }
 }

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
-use servery_cli::signals;
 use servery_cli::watchdog::{self, Watchdog};
+use servery_cli::{named, signals, worker};
 use servery_server::{Handle, Leave, Outcome, Status};
 
 use crate::stacks;
@@ -31,6 +31,8 @@ impl Owner {
     }
 
     pub fn ended(&self, outcome: &Outcome) {
+        named::tell_end(outcome.status as u8);
+        worker::link().inspect(|link| link.farewell());
         let status = if outcome.status == Status::Clean { Status::Failed } else { outcome.status };
         *self.bound.lock() = Some((outcome.exit_by, status));
         self.watchdog.arm(outcome.exit_by, status as u8, stacks::all_threads);
@@ -73,7 +75,7 @@ impl Process {
     /// Unless `is_counting`, a repeated signal changes nothing.
     fn take_signals(&self, numbers: Vec<i32>, is_counting: bool) -> PyResult<()> {
         let (owner, mut count) = (self.0.clone(), 0);
-        Ok(signals::listen(&numbers, move || {
+        Ok(signals::listen(&numbers, move |_| {
             count += 1;
             owner.signalled(count, is_counting);
         })?)
@@ -92,6 +94,7 @@ impl Process {
     /// Hands the process back to a program that goes on after the server.
     fn release(&self) {
         signals::release();
+        named::release();
         self.0.watchdog.disarm();
     }
 

@@ -7,9 +7,9 @@ use std::io::{self, Write};
 use clap::ArgMatches;
 use clap_complete::Shell;
 
-use crate::Settings;
 use crate::arguments::{self, Shown};
 use crate::settings::{Resolved, Surroundings};
+use crate::{Settings, named};
 
 /// The exit status for bad flags or settings.
 pub const BAD_SETTINGS: u8 = 2;
@@ -40,15 +40,11 @@ pub fn interpret<T: Into<OsString> + Clone>(argv: impl IntoIterator<Item = T>) -
         Some((verb @ ("stop" | "restart" | "status"), matches)) => {
             let name = matches.get_one::<String>("name").map(String::as_str);
             let json = verb == "status" && matches.get_flag("json");
-            Invocation::Exit(by_name(verb, name, json))
+            Invocation::Exit(named::commands::run(verb, name, json))
         }
         Some((verb, matches)) => with_settings(Some(verb), matches),
         None => with_settings(None, &matches),
     }
-}
-
-fn by_name(verb: &str, _name: Option<&str>, _json: bool) -> u8 {
-    refuse(format_args!("this build has no `servery {verb}`"))
 }
 
 fn with_settings(verb: Option<&str>, matches: &ArgMatches) -> Invocation {
@@ -89,7 +85,7 @@ fn completions(matches: &ArgMatches) -> u8 {
     print(&script)
 }
 
-fn print(text: &[u8]) -> u8 {
+pub(crate) fn print(text: &[u8]) -> u8 {
     match io::stdout().write_all(text) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             let _ = writeln!(io::stderr(), "error: cannot write the output: {error}");

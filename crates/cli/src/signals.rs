@@ -12,7 +12,7 @@ use std::{mem, process, ptr, thread};
 
 use libc::{SIG_DFL, SIG_IGN, c_int, c_void, sighandler_t, siginfo_t};
 
-type Listener = Box<dyn FnMut() + Send>;
+type Listener = Box<dyn FnMut(c_int) + Send>;
 
 /// The signals that stop a server all have numbers below this.
 const SIGNALS: usize = 32;
@@ -39,14 +39,17 @@ impl Displaced {
     }
 }
 
-/// Calls `listener`, on a thread of its own, for each of these signals.
-pub fn listen(numbers: &[c_int], listener: impl FnMut() + Send + 'static) -> io::Result<()> {
+/// Calls `listener`, on a thread of its own, with each of these signals that comes.
+pub fn listen(numbers: &[c_int], listener: impl FnMut(c_int) + Send + 'static) -> io::Result<()> {
     if OWNER.load(SeqCst) != process::id() {
         let (writer, mut reader) = UnixStream::pair()?;
         writer.set_nonblocking(true)?;
         thread::Builder::new().name("servery-signals".into()).spawn(move || {
-            while reader.read_exact(&mut [0]).is_ok() {
-                with_listener(|slot| slot.iter_mut().for_each(|(_, listener)| listener()));
+            let mut number = [0];
+            while reader.read_exact(&mut number).is_ok() {
+                with_listener(|slot| {
+                    slot.iter_mut().for_each(|(_, listener)| listener(number[0].into()))
+                });
             }
         })?;
         PIPE.store(writer.into_raw_fd(), SeqCst);
@@ -104,7 +107,7 @@ extern "C" fn handle(number: c_int, info: *mut siginfo_t, context: *mut c_void) 
             libc::signal(number, SIG_DFL);
             libc::raise(number);
         } else {
-            libc::write(PIPE.load(SeqCst), [0u8].as_ptr().cast(), 1);
+            libc::write(PIPE.load(SeqCst), [number as u8].as_ptr().cast(), 1);
             match (displaced.handler.load(SeqCst), displaced.takes_info.load(SeqCst)) {
                 (SIG_DFL | SIG_IGN, _) => {}
                 (next, false) => mem::transmute::<sighandler_t, extern "C" fn(c_int)>(next)(number),

@@ -5,7 +5,7 @@ use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::logs;
+use crate::{logs, named};
 
 const LAST_FLUSH: Duration = Duration::from_millis(500);
 
@@ -45,6 +45,7 @@ impl Watchdog {
 
 /// Flushes the log and exits, running nothing that the app could block.
 pub fn exit(status: u8) -> ! {
+    named::tell_end(status);
     logs::flush(LAST_FLUSH);
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(status.into()) }

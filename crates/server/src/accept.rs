@@ -13,6 +13,7 @@ use tokio::sync::oneshot;
 use crate::App;
 use crate::connection::Shared;
 use crate::listen::Listener;
+use crate::turns::{Siblings, Turns};
 
 /// The wait after an accept fails for want of descriptors or memory. Connections queue meanwhile.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -29,20 +30,27 @@ pub(crate) async fn accept<S: App>(
     stack: S,
     shared: Arc<Shared>,
     mut readiness: Readiness,
+    siblings: Option<Siblings>,
     closing: oneshot::Receiver<Leave>,
 ) {
     let mut closing = pin!(closing);
     let mut last_complaint = None::<Instant>;
     let mut turn = 0;
+    let mut turns = siblings.map(Turns::new);
     let leave = loop {
         let next = poll_fn(|cx| {
             if let Poll::Ready(leave) = closing.as_mut().poll(cx) {
                 return Poll::Ready(Err(leave.ok()));
             }
             ready!(readiness(cx));
+            let out_of_turn = match &mut turns {
+                Some(turns) => ready!(turns.poll_turn(cx, &listeners)),
+                None => false,
+            };
             for _ in &listeners {
                 turn = (turn + 1) % listeners.len();
                 if let Poll::Ready(accepted) = listeners[turn].poll_accept(cx) {
+                    turns.iter_mut().for_each(|turns| turns.accepted(out_of_turn));
                     return Poll::Ready(Ok(accepted));
                 }
             }

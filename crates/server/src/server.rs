@@ -23,7 +23,9 @@ use crate::extras::ExtrasLayer;
 use crate::hook::{Half, Runner};
 use crate::listen::{Listen, bind};
 use crate::narrator::Narrator;
-use crate::{BoxFuture, Config, ForeignTasks, Handle, Hook, Outcome, Participant, RequestBody};
+use crate::{
+    BoxFuture, Config, ForeignTasks, Handle, Hook, Outcome, Participant, RequestBody, Siblings,
+};
 
 /// A service that a server can host, such as an axum `Router`. Every fitting service has it.
 pub trait App:
@@ -63,6 +65,7 @@ struct Parts {
     binding: BoxFuture<io::Result<Sockets>>,
     announces: bool,
     readiness: Readiness,
+    siblings: Option<Siblings>,
 }
 
 impl Server {
@@ -78,6 +81,7 @@ impl Server {
             binding: binding(Listen::tcp("127.0.0.1", 8000)),
             announces: true,
             readiness: Box::new(|_| Poll::Ready(())),
+            siblings: None,
         };
         Self { parts, state: StateLayer::none() }
     }
@@ -111,6 +115,12 @@ impl<T: Send + Sync + 'static> Server<T> {
         readiness: impl FnMut(&mut Context<'_>) -> Poll<()> + Send + 'static,
     ) -> Self {
         self.parts.readiness = Box::new(readiness);
+        self
+    }
+
+    /// Takes turns with other processes that accept on the same listeners.
+    pub fn share_listeners(mut self, siblings: Siblings) -> Self {
+        self.parts.siblings = Some(siblings);
         self
     }
 
@@ -172,6 +182,7 @@ impl<T: Send + Sync + 'static> Server<T> {
             binding,
             announces,
             readiness,
+            siblings,
         } = self.parts;
         let mut admission =
             AdmissionLayer::new(handle.gate().clone()).retry_after(config.retry_after);
@@ -198,7 +209,7 @@ impl<T: Send + Sync + 'static> Server<T> {
             foreign_tasks,
             binding: Some(binding),
             accept: Some(Box::new(move |listeners, closing| {
-                tokio::spawn(accept(listeners, stack, shared, readiness, closing))
+                tokio::spawn(accept(listeners, stack, shared, readiness, siblings, closing))
             })),
         };
         driver.run(deadlines).await

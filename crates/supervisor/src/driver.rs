@@ -16,12 +16,12 @@ use std::process::ExitStatus;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
-use tracing::info;
+use tracing::{debug, info};
 
 use self::process::Process;
 pub use self::remote::{Remote, Report, Restarts, Snapshot, WorkerSnapshot};
 use self::roster::Roster;
-use crate::fleet::{Event, Exit, Fleet, Phase, Policy};
+use crate::fleet::{Event, Exit, Fleet, NEVER_READY, Phase, Policy, Stage};
 use crate::link::{Note, SharedPage};
 use crate::{Problem, systemd};
 
@@ -114,7 +114,7 @@ impl<R: Report> Supervisor<R> {
             let target = self.fleet.target();
             self.fleet.handle_event(event, self.epoch.elapsed());
             if self.fleet.target() != target {
-                info!("the number of workers goes from {target} to {}", self.fleet.target());
+                info!("The number of workers goes from {target} to {}", self.fleet.target());
             }
         }
     }
@@ -138,7 +138,7 @@ impl<R: Report> Supervisor<R> {
             Input::Event(event) => Some(event),
             Input::Roll(_) | Input::Changed(_) if self.fleet.phase() == Phase::Stopping => None,
             Input::Roll(reply) => {
-                info!("replacing the workers");
+                info!("Replacing the workers");
                 if self.fleet.phase() == Phase::Running {
                     systemd::reloading();
                 }
@@ -149,8 +149,8 @@ impl<R: Report> Supervisor<R> {
                 let here = std::env::current_dir().unwrap_or_default();
                 let first = paths.first().map(|path| path.strip_prefix(&here).unwrap_or(path))?;
                 match paths.len() - 1 {
-                    0 => info!("reloading: {} changed", first.display()),
-                    more => info!("reloading: {} and {more} more changed", first.display()),
+                    0 => info!("Reloading: {} changed", first.display()),
+                    more => info!("Reloading: {} and {more} more changed", first.display()),
                 }
                 self.changed.extend(paths.iter().map(|path| path.to_string_lossy().into_owned()));
                 Some(Event::Roll)
@@ -163,7 +163,12 @@ impl<R: Report> Supervisor<R> {
             Input::Exited(pid, status) => {
                 self.spare.take_if(|spare| spare.pid == pid);
                 let (id, member) = self.roster.by_pid(pid)?;
-                member.failure = describe(status);
+                // A worker that is sent away before it has served has done nothing wrong.
+                let excused = self.fleet.stage(id) == Some(Stage::Leaving)
+                    && status
+                        .as_ref()
+                        .is_ok_and(|status| status.code() == Some(NEVER_READY.into()));
+                member.failure = describe(status).filter(|_| !excused);
                 let exit = match (&member.failure, member.bad_code) {
                     (_, true) => Exit::BadCode,
                     (Some(_), false) => Exit::Failed,
@@ -179,11 +184,12 @@ impl<R: Report> Supervisor<R> {
         match note {
             Note::Imported => return Some(Event::Imported(id)),
             Note::Ready => {
+                debug!("Worker {id} (pid {pid}) is ready");
                 member.problems.drain(..).for_each(|problem| problem.log());
                 return Some(Event::Ready(id));
             }
             Note::Spent(reason) => {
-                info!("worker {id} (pid {pid}) {reason}, and is being replaced");
+                info!("Worker {id} (pid {pid}) {reason}, and is being replaced");
                 return Some(Event::Spent(id));
             }
             Note::Problem(problem) => member.problems.push(problem),

@@ -233,7 +233,7 @@ impl Fleet {
     }
 
     fn give_up(&mut self) {
-        self.status = if self.phase == Phase::Starting { NEVER_READY } else { FAILED };
+        self.status = FAILED;
         self.begin_stop();
     }
 
@@ -252,6 +252,9 @@ impl Fleet {
     }
 
     fn begin_stop(&mut self) {
+        if self.phase == Phase::Starting {
+            self.status = NEVER_READY;
+        }
         self.enter(Phase::Stopping);
         if self.listener == Listener::Open {
             self.unbind();

@@ -19,13 +19,13 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// Blocks until a limit is reached, and says which.
-    pub fn wait(&self, requests: impl Fn() -> u64) -> String {
+    /// Blocks until a limit is reached, and says which, or until `requests` gives `None`.
+    pub fn wait(&self, requests: impl Fn() -> Option<u64>) -> Option<String> {
         let start = Instant::now();
         loop {
             std::thread::sleep(CHECK_EVERY);
-            if let Some(reason) = self.reached(requests(), start.elapsed()) {
-                return reason;
+            if let Some(reason) = self.reached(requests()?, start.elapsed()) {
+                return Some(reason);
             }
         }
     }

@@ -27,9 +27,10 @@ pub struct Assignment {
 /// From the supervisor.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Order {
+    /// Comes with the descriptor of the shared page.
     Begin(Assignment),
     Go,
-    /// Comes with descriptors: the shared page, then the listeners.
+    /// Comes with the listeners.
     Serve,
     Dismiss(Dismissal),
     /// Numbered, so that a late answer is not taken for a fresh one.

@@ -33,6 +33,6 @@ pub fn activated() -> io::Result<Vec<RawFd>> {
 
 fn notify(states: &[NotifyState<'_>]) {
     if let Err(error) = sd_notify::notify(states) {
-        tracing::warn!("cannot reach systemd through NOTIFY_SOCKET: {error}");
+        tracing::warn!("Cannot reach systemd through NOTIFY_SOCKET: {error}");
     }
 }

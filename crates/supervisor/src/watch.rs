@@ -51,11 +51,21 @@ pub enum WatchError {
 
 /// Watches until it is dropped.
 #[derive(Debug)]
-pub struct Watching(mpsc::Sender<Option<notify::Result<notify::Event>>>);
+pub struct Watching {
+    events: mpsc::Sender<Option<notify::Result<notify::Event>>>,
+    roots: Vec<PathBuf>,
+}
+
+impl Watching {
+    /// The directories that were asked for, with links resolved.
+    pub fn roots(&self) -> &[PathBuf] {
+        &self.roots
+    }
+}
 
 impl Drop for Watching {
     fn drop(&mut self) {
-        _ = self.0.send(None);
+        _ = self.events.send(None);
     }
 }
 
@@ -66,7 +76,7 @@ impl Watch {
         changed: impl Fn(Vec<PathBuf>) + Send + 'static,
     ) -> Result<Watching, WatchError> {
         let (sender, events) = mpsc::channel();
-        let watching = Watching(sender.clone());
+        let mut watching = Watching { events: sender.clone(), roots: Vec::new() };
         let handler = move |event| _ = sender.send(Some(event));
         let config = notify::Config::default()
             .with_event_kinds(EventKindMask::CORE)
@@ -84,7 +94,10 @@ impl Watch {
         for directory in &self.directories {
             let root = directory.canonicalize();
             let root = root.map_err(|error| WatchError::Directory(directory.clone(), error))?;
-            tree.add(&root)?;
+            if !tree.directories.contains(&root) {
+                tree.add(&root)?;
+                watching.roots.push(root.clone());
+            }
             tree.roots.push(root);
         }
         let thread = std::thread::Builder::new().name("servery-watch".into());
@@ -154,7 +167,7 @@ impl Tree {
                         save.extend(files);
                         complete_at = Instant::now() + ONE_SAVE;
                     }
-                    Err(error) => tracing::warn!("some edits may go unnoticed: {error}"),
+                    Err(error) => tracing::warn!("Some edits may go unnoticed: {error}"),
                 },
                 Err(mpsc::RecvTimeoutError::Timeout) => {
                     changed(std::mem::take(&mut save).into_iter().collect());

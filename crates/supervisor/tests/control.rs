@@ -41,7 +41,7 @@ fn a_server_answers_and_is_stopped_once() {
     let registry = Registry::open(path).unwrap();
     let client = Client { registry: &registry, name: "api".parse().unwrap() };
     assert_eq!(client.status(), Ok(7));
-    assert_eq!(client.restart(), Err(Problem::new("bad code")));
+    assert_eq!(client.restart(), Ok(Err(Problem::new("bad code"))));
     let waiting = [client.stop().unwrap(), client.stop().unwrap()];
     registration.end(0);
     registration.end(1);

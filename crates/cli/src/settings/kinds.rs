@@ -187,8 +187,7 @@ const SPACES: &[char] = &[' ', '\t', '\n'];
 pub(super) const GLOBS: Kind<String> = Kind { form: Form::list("GLOB", SPACES), ..text("") };
 
 pub(super) const NAME: Kind<String> = plain(Form::one("NAME"), |text| {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-    let fit = text.len() <= 48 && text.chars().all(allowed) && !text.starts_with(['.', '-']);
+    let fit = text.parse::<servery_supervisor::control::Name>().is_ok();
     require(fit, text.into(), "up to 48 letters, digits, '.', '_' or '-', not led by '.' or '-'")
 });
 

@@ -60,6 +60,11 @@ impl Settings {
         }
     }
 
+    /// `http` or `https`.
+    pub fn scheme(&self) -> &'static str {
+        if self.ssl_certfile.is_some() { "https" } else { "http" }
+    }
+
     /// Where to listen.
     pub fn listen(&self) -> Listen {
         let backlog = self.backlog;

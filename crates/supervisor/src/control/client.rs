@@ -37,10 +37,10 @@ impl Client<'_> {
         }
     }
 
-    /// Rolls, and waits for the result.
-    pub fn restart(&self) -> Result<(), Problem> {
+    /// Rolls, and waits for the result. The outer error is that the server gave none.
+    pub fn restart(&self) -> Result<Result<(), Problem>, Problem> {
         match self.ask(&Request::Restart)?.1.next(None) {
-            Ok(Reply::Restarted(result)) => result,
+            Ok(Reply::Restarted(result)) => Ok(result),
             _ => Err(self.gone()),
         }
     }

@@ -13,7 +13,7 @@ use rustix::process::geteuid;
 
 use crate::Problem;
 
-const LONGEST_NAME: usize = 64;
+const LONGEST_NAME: usize = 48;
 const LONGEST_SOCKET_PATH: usize = 100;
 const SUFFIX: &str = ".sock";
 

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
-use tracing::{debug, error, info, warn};
+use tracing::{error, info, warn};
 
 use super::{Process, Report, Supervisor};
 use crate::fleet::{Action, Event, Exit, Motive, Offence, Phase, Stage, Verdict, WorkerId};
@@ -13,7 +13,6 @@ use crate::{Problem, systemd};
 impl<R: Report> Supervisor<R> {
     /// Returns the exit status, at the last action.
     pub(super) fn perform(&mut self, action: Action) -> Option<u8> {
-        debug!("{action:?}");
         self.page.set_workers(self.fleet.count(Stage::Serving));
         match action {
             Action::Spawn(id) => self.spawn(id),
@@ -32,14 +31,14 @@ impl<R: Report> Supervisor<R> {
             Action::Replaced(_, Motive::Spent) => self.roster.restarts.recycled += 1,
             Action::RollDone => {
                 if self.plan.policy.reload.is_none() {
-                    info!("every worker runs the new code");
+                    info!("Every worker runs the new code");
                 }
                 systemd::ready("serving");
                 self.end_roll(Ok(()));
             }
             Action::RollFailed => {
                 if self.fleet.count(Stage::Serving) > 0 {
-                    warn!("the new code did not start; the running workers keep serving");
+                    warn!("The new code did not start; the running workers keep serving");
                 }
                 let failure = self.last_failure.clone()?;
                 if self.fleet.phase() == Phase::Running {
@@ -73,11 +72,11 @@ impl<R: Report> Supervisor<R> {
             Ok(process) => {
                 let changed = self.changed.iter().cloned().collect();
                 let assignment = Assignment { job: self.plan.job.clone(), changed };
-                process.send(Order::Begin(assignment), Vec::new());
+                process.send(Order::Begin(assignment), copies([&self.page]));
                 self.roster.enrol(id, process);
             }
             Err(error) => {
-                self.fail(Problem::new(format!("cannot spawn worker {id}: {error}")));
+                self.fail(Problem::new(format!("Cannot spawn worker {id}: {error}")));
                 self.answers.push_back(Event::Exited(id, Exit::Failed));
             }
         }
@@ -105,12 +104,9 @@ impl<R: Report> Supervisor<R> {
     }
 
     fn serve(&mut self, id: WorkerId) {
-        let shared = [self.page.as_fd()].into_iter().chain(self.listeners.iter().map(AsFd::as_fd));
-        // A worker that gets none says so, and ends.
-        let copies = shared.map(|fd| fd.try_clone_to_owned()).collect::<io::Result<_>>();
-        self.send(id, Order::Serve, copies.unwrap_or_default());
+        self.send(id, Order::Serve, copies(&self.listeners));
         if let Some(member) = self.roster.members.get(&id) {
-            info!("worker {id} (pid {}) is serving", member.process.pid);
+            info!("Worker {id} (pid {}) is serving", member.process.pid);
         }
         self.changed.clear();
         self.last_failure = None;
@@ -119,7 +115,7 @@ impl<R: Report> Supervisor<R> {
 
     fn bury(&mut self, id: WorkerId, verdict: Verdict) {
         let Some(mut member) = self.roster.remove(id) else { return };
-        let worker = format!("worker {id} (pid {})", member.process.pid);
+        let worker = format!("Worker {id} (pid {})", member.process.pid);
         let ending = match member.offence {
             Some(Offence::SlowImport) => {
                 let limit = self.plan.policy.import_timeout;
@@ -132,17 +128,16 @@ impl<R: Report> Supervisor<R> {
         match verdict {
             // Another worker has already said why the start failed.
             Verdict::Left if self.last_failure.is_some() && !member.problems.is_empty() => {}
-            Verdict::Left if member.failure.is_some() => {
+            Verdict::Left => {
                 member.problems.iter().for_each(Problem::log);
-                warn!("{worker} {ending}");
+                member.failure.inspect(|_| warn!("{worker} {ending}"));
             }
-            Verdict::Left => debug!("{worker} has left"),
             Verdict::Died(wait) => {
                 self.roster.restarts.crashed += 1;
                 error!("{worker} {ending}; a new one starts in {wait:?}");
             }
             Verdict::Crowded => {
-                info!("the import failed; trying once more without the old worker and its locks");
+                info!("The import failed; trying once more without the old worker and its locks");
             }
             Verdict::FailedToStart => {
                 let mut reason = member.problems.pop().unwrap_or_else(|| {
@@ -155,7 +150,7 @@ impl<R: Report> Supervisor<R> {
                 member.problems.iter().for_each(Problem::log);
                 self.fail(reason);
                 if self.plan.policy.reload.is_some() {
-                    info!("waiting for the next edit");
+                    info!("Waiting for the next edit");
                     self.prepare_spare();
                 }
             }
@@ -172,4 +167,10 @@ impl<R: Report> Supervisor<R> {
             _ = reply.send(result.clone());
         }
     }
+}
+
+/// Empty if there is no room for them. A worker that gets none says so, and ends.
+fn copies(descriptors: impl IntoIterator<Item = impl AsFd>) -> Vec<OwnedFd> {
+    let copies = descriptors.into_iter().map(|descriptor| descriptor.as_fd().try_clone_to_owned());
+    copies.collect::<io::Result<_>>().unwrap_or_default()
 }

@@ -173,6 +173,18 @@ pub enum Motive {
     Spent,
 }
 
+impl Phase {
+    /// The name in lower case.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::Running => "running",
+            Self::Stopping => "stopping",
+            Self::Stopped => "stopped",
+        }
+    }
+}
+
 impl Default for Policy {
     fn default() -> Self {
         Self {

@@ -26,6 +26,7 @@ pub trait Hosted: Send + Sync + 'static {
 /// A worker's connection to its supervisor.
 pub struct Link {
     socket: Mutex<UnixStream>,
+    counters: &'static Counters,
     hosted: OnceLock<Box<dyn Hosted>>,
     go: OnceLock<()>,
     descriptors: Mutex<Vec<OwnedFd>>,
@@ -41,8 +42,10 @@ impl Link {
         let socket = UnixStream::from(socket);
         let mut inbox = BufReader::new(Inbox { socket: socket.try_clone()?, descriptors: vec![] });
         let Some(Order::Begin(assignment)) = next_order(&mut inbox) else { return Ok(None) };
+        let page = inbox.get_mut().descriptors.pop().ok_or_else(out_of_descriptors)?;
         let link = Arc::new(Self {
             socket: Mutex::new(socket),
+            counters: Box::leak(Box::new(SharedPage::open(page)?)).counters(),
             hosted: OnceLock::new(),
             go: OnceLock::new(),
             descriptors: Mutex::default(),
@@ -63,18 +66,17 @@ impl Link {
     }
 
     /// Says that the startup is complete, and waits for the listeners.
-    pub async fn ready(&self) -> io::Result<(Vec<OwnedFd>, &'static Counters)> {
+    pub async fn ready(&self) -> io::Result<Vec<OwnedFd>> {
         self.send(&Note::Ready);
         self.serve.notified().await;
-        let mut descriptors =
+        let listeners =
             std::mem::take(&mut *self.descriptors.lock().unwrap_or_else(PoisonError::into_inner));
-        if descriptors.len() < 2 {
-            return Err(io::Error::other(
-                "no descriptor is free for the listener; raise `ulimit -n`",
-            ));
-        }
-        let page = Box::leak(Box::new(SharedPage::open(descriptors.remove(0))?));
-        Ok((descriptors, page.counters()))
+        if listeners.is_empty() { Err(out_of_descriptors()) } else { Ok(listeners) }
+    }
+
+    /// What this worker and its siblings know of each other.
+    pub fn counters(&self) -> &'static Counters {
+        self.counters
     }
 
     /// Leaves a startup error to the supervisor, which prints it once for all workers.
@@ -122,12 +124,11 @@ impl Link {
                 Order::Report(survey) => self.report(survey),
             }
         }
-        tracing::warn!("the supervisor is gone, so worker {} stops", std::process::id());
+        tracing::warn!("The supervisor is gone, so worker {} stops", std::process::id());
         self.dismiss(Dismissal::Stop);
     }
 
-    /// Leaves as if the supervisor had said so.
-    pub fn dismiss(&self, how: Dismissal) {
+    fn dismiss(&self, how: Dismissal) {
         match (self.go.get(), self.hosted.get()) {
             (Some(()), Some(hosted)) => hosted.dismiss(how),
             // SAFETY: `_exit` has no preconditions. Nothing has started, so nothing is owed a
@@ -135,6 +136,11 @@ impl Link {
             _ => unsafe { libc::_exit(0) },
         }
     }
+}
+
+/// The kernel drops a descriptor that the receiver has no room for.
+fn out_of_descriptors() -> io::Error {
+    io::Error::other("too many open files to take a socket from the supervisor; raise `ulimit -n`")
 }
 
 fn next_order(inbox: &mut impl BufRead) -> Option<Order> {

@@ -1,0 +1,63 @@
+//! The listeners that a supervisor hands to its workers.
+
+use std::os::fd::{OwnedFd, RawFd};
+use std::sync::{Arc, OnceLock};
+
+use servery_server::announce;
+use servery_server::listen::{Address, BindError, Listen, bind};
+use servery_supervisor::driver::Bind;
+use servery_supervisor::{Problem, systemd};
+
+use crate::Settings;
+
+/// The sockets that systemd has opened for this process, if any.
+pub(crate) fn activated() -> Result<Vec<OwnedFd>, Problem> {
+    let descriptors = systemd::activated()
+        .map_err(|error| Problem::new(format!("Cannot take the sockets from systemd: {error}")))?;
+    descriptors.into_iter().map(inherit).collect()
+}
+
+fn inherit(descriptor: RawFd) -> Result<OwnedFd, Problem> {
+    let socket = bind(&Listen::Fd(descriptor)).map_err(problem)?.sockets.remove(0);
+    // SAFETY: `fcntl` accepts any number. The flag keeps the original from workers and their
+    // subprocesses, which would hold the port after us.
+    unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
+    Ok(socket)
+}
+
+/// What opens the listeners, and where their addresses are put when it first has.
+pub(super) fn binder(settings: &Settings) -> Result<(Bind, Arc<OnceLock<Vec<Address>>>), Problem> {
+    let inherited = match settings.fd {
+        Some(descriptor) => vec![inherit(descriptor)?],
+        None => activated()?,
+    };
+    let (mut listen, scheme) = (settings.listen(), settings.scheme());
+    let announced = Arc::new(OnceLock::new());
+    let addresses = Arc::clone(&announced);
+    // A socket's file stays until the exit: workers still accept on it during --drain-delay.
+    let mut files = Vec::new();
+    let open = move || {
+        let sockets = if inherited.is_empty() {
+            let bound = bind(&listen).map_err(problem)?;
+            files.push(bound.cleanup);
+            bound.sockets
+        } else {
+            let copies = inherited.iter().map(OwnedFd::try_clone).collect::<Result<_, _>>();
+            copies.map_err(|error| Problem::new(format!("cannot listen on {listen}: {error}")))?
+        };
+        let found: Vec<_> = sockets.iter().flat_map(Address::of).collect();
+        // A port that was picked freely must be the same one after a failed reload.
+        if let (Listen::Tcp { port, .. }, Some(Address::Tcp(picked))) = (&mut listen, found.first())
+        {
+            *port = picked.port();
+        }
+        announce(scheme, &found);
+        _ = announced.set(found);
+        Ok(sockets)
+    };
+    Ok((Box::new(open), addresses))
+}
+
+fn problem(error: BindError) -> Problem {
+    Problem::new(error.to_string()).help(error.help())
+}

@@ -1,0 +1,71 @@
+"""Running the app in worker processes. This process lives long and idle, so it imports little."""
+
+from __future__ import annotations
+
+import marshal
+import signal
+import sys
+
+from servery import _native
+
+_BAD_SETTINGS = 2
+
+
+def supervise(settings: _native.Settings, *, is_command: bool, script: str | None = None) -> int:
+    """Returns the exit status. Each worker imports the module `script` before anything else."""
+    if _native.is_worker():
+        raise RuntimeError(
+            "a worker tried to start workers of its own; "
+            'put servery.run() under `if __name__ == "__main__":`'
+        )
+    try:
+        _configure_logs(settings)
+    except ValueError as error:
+        if not is_command:
+            raise
+        _native.log_error(str(error))
+        return _BAD_SETTINGS
+    # The native handlers call whichever they displace, so these must do nothing.
+    handlers = {n: signal.signal(n, lambda *_: None) for n in _native.SUPERVISOR_SIGNALS}
+    # With -P, a file in the working directory cannot shadow what the worker itself imports.
+    command = [sys.executable, *_interpreter_flags(), "-P", "-m", "servery._worker"]
+    path = [entry for entry in sys.path if type(entry) is str]
+    try:
+        return _native.supervise(settings, command, marshal.dumps((path, sys.argv, script)))
+    finally:
+        if not is_command:
+            _native.release_name()
+            for number, handler in handlers.items():
+                signal.signal(number, handler or signal.SIG_DFL)
+
+
+def main_script() -> str | None:
+    """The running script's name as a module. Its top level may set up logging, or define a class
+    that a `log_config` holds, and uvicorn's workers run it too."""
+    from servery import _importer
+
+    file = getattr(sys.modules["__main__"], "__file__", None) or ""
+    if not file.endswith(".py") or file.endswith("__main__.py"):
+        return None
+    return _importer.name_for_other_processes("__main__:").removesuffix(":")
+
+
+def _configure_logs(settings: _native.Settings) -> None:
+    if settings.python_objects or settings.value("log_config") is not None:
+        from servery import _logs
+        from servery._config import Config
+
+        _logs.configure(Config.from_settings(settings))
+    else:
+        _native.init_logs(settings)
+
+
+def _interpreter_flags() -> list[str]:
+    first = "".join(sys.orig_argv[1:2])
+    if first == "-m" or not first.startswith("-"):
+        return []
+    import subprocess
+
+    # What multiprocessing uses, so that -O, -W and -X reach the workers.
+    flags: list[str] = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    return [*flags, "-u"] if "-u" in sys.orig_argv[: -len(sys.argv) or None] else flags
