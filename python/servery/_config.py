@@ -90,7 +90,9 @@ class Config:
             return super().__setattr__(name, value)
         if self._options is None:
             raise AttributeError(f"{name} is fixed: these settings come from the command line")
-        self._resolve({**self._options, name: value})
+        # It goes last, so that it also wins over another name for the same setting.
+        others = {key: old for key, old in self._options.items() if key != name}
+        self._resolve({**others, name: value})
 
     @property
     def is_ssl(self) -> bool:
@@ -161,7 +163,10 @@ def _texts(key: str, value: Any) -> list[str]:
     if isinstance(value, dict):
         value = list(value.items())
     items = value if isinstance(value, list | tuple | set | frozenset) else [value]
-    return [_text(item, "=" if key == "static" else ":") for item in items]
+    texts = [_text(item, "=" if key == "static" else ":") for item in items]
+    if any(c == "\0" or "\ud800" <= c <= "\udfff" for text in texts for c in text):
+        raise ValueError(f"{key} must be valid Unicode text, without NUL")
+    return texts
 
 
 def _text(value: Any, joint: str) -> str:

@@ -21,6 +21,10 @@ pub(crate) fn command(shown: Shown) -> Command {
         Shown::Common => |command| with_settings(command, Shown::Common),
         Shown::All => |command| with_settings(command, Shown::All),
     };
+    let taking_settings = |verb: &'static str, about: &'static str| {
+        let usage = format!("servery {verb} [OPTIONS] [APP]");
+        Command::new(verb).about(about).override_usage(usage).defer(flags)
+    };
     let name = Arg::new("name").value_name("NAME").help("The server's --name");
     let json = Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON");
     let shell = Arg::new("shell").value_name("SHELL").value_parser(EnumValueParser::<Shell>::new());
@@ -33,10 +37,8 @@ pub(crate) fn command(shown: Shown) -> Command {
         .args_conflicts_with_subcommands(true)
         .disable_help_subcommand(true)
         .subcommands([
-            Command::new("check")
-                .about("Run the app's startup and shutdown, and report")
-                .defer(flags),
-            Command::new("config").about("Print the settings in force, with sources").defer(flags),
+            taking_settings("check", "Run the app's startup and shutdown, and report"),
+            taking_settings("config", "Print the settings in force, with sources"),
             Command::new("stop").about("Stop a named server").arg(name.clone().required(true)),
             Command::new("restart")
                 .about("Replace a named server's workers")
@@ -60,10 +62,13 @@ fn with_settings(command: Command, shown: Shown) -> Command {
         for flag in flags(spec) {
             let visible = flag.long == advertised && (shown == Shown::All || spec.extras.common);
             let mut argument = argument(spec, &flag).hide(!visible);
-            if shown == Shown::Common {
-                argument = argument.help_heading(short_heading(spec.group));
+            let mut help = help(spec, &flag, default.as_deref());
+            match (shown, spec.extras.aliases.first()) {
+                (Shown::Common, _) => argument = argument.help_heading(short_heading(spec.group)),
+                (Shown::All, Some(alias)) => help += &format!(" (also --{})", alias.replace('_', "-")),
+                (Shown::All, None) => {}
             }
-            command = command.arg(argument.help(help(spec, &flag, default.as_deref())));
+            command = command.arg(argument.help(help));
         }
     }
     command
