@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from servery import _importer, _native
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Awaitable, Callable, Iterator
 
 DEFAULT_LOG_CONFIG: Any = object()
 """`Config.log_config` when none was given. `None`, as in uvicorn, leaves `logging` alone."""
@@ -99,6 +99,12 @@ class Config:
         """Whether the server speaks TLS."""
         return self.ssl_certfile is not None
 
+    def all_hooks(self) -> list[object]:
+        """The hook objects to run, in order. Raises `AppLoadError`."""
+        hooks = self.hooks
+        given = hooks if isinstance(hooks, list | tuple) else [hooks]
+        return [hook for hook in [*given, self._objects.get("notifier")] if hook is not None]
+
     def load(self) -> _importer.ASGIApp:
         """Imports the app and adapts it to ASGI 3, once. Raises `AppLoadError`."""
         if "loaded_app" not in vars(self):
@@ -135,6 +141,28 @@ class Config:
         return self.settings.for_workers(app, pickle.dumps((sys.path, objects)))
 
 
+class _Notifier:
+    """A hook for uvicorn's `callback_notify`, which tells a process manager that we are alive."""
+
+    __name__ = "callback_notify"
+
+    def __init__(self, callback: Callable[[], Awaitable[object]], period: float) -> None:
+        self._callback, self._period = callback, period
+
+    def on_startup(self) -> None:
+        import asyncio
+
+        async def repeat() -> None:
+            while True:
+                await self._callback()
+                await asyncio.sleep(self._period)
+
+        self._task = asyncio.create_task(repeat())
+
+    def on_shutdown(self) -> None:
+        self._task.cancel()
+
+
 def _take_objects(keywords: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     """Removes and yields the values that have no spelling as text."""
     if not (isinstance(keywords["app"], str) or callable(keywords["app"])):
@@ -147,7 +175,14 @@ def _take_objects(keywords: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     for name in _NONE_IS_UNSET:
         if keywords.get(name) is None:
             keywords.pop(name, None)
-    for name in ("app", "hooks", "loop", "log_config", "callback_notify", "timeout_notify"):
+    callback, period = keywords.pop("callback_notify", None), keywords.pop("timeout_notify", 30)
+    if callback is not None:
+        if not (callable(callback) and isinstance(period, int | float) and period > 0):
+            raise ValueError(
+                "callback_notify must be an async function, and timeout_notify positive"
+            )
+        yield "notifier", _Notifier(callback, period)
+    for name in ("app", "hooks", "loop", "log_config"):
         if name in keywords and not isinstance(keywords[name], str | os.PathLike):
             yield name, keywords.pop(name)
 

@@ -59,9 +59,8 @@ def _name(item: object) -> str:
     return str(getattr(item, "__name__", type(item).__name__))
 
 
-def runners(hooks: object) -> list[HookRunner]:
-    """For a `Hooks`, one object with hook methods, a list of either, or `None`."""
-    items = hooks if isinstance(hooks, list | tuple) else [] if hooks is None else [hooks]
+def runners(items: list[object]) -> list[HookRunner]:
+    """Each item is a `Hooks`, or an object with hook methods."""
     return [HookRunner(*entry) for entry in Hooks(*items)._entries]
 
 

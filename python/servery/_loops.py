@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Any
 from servery._importer import AppLoadError
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from servery._config import Config
 
 
@@ -21,20 +19,18 @@ def new_event_loop(config: Config) -> asyncio.AbstractEventLoop:
     return loop
 
 
-def _factory(config: Config) -> Callable[[], Any]:
+def _factory(config: Config) -> Any:
     choice = config.loop
-    factory: Callable[[], Any]
     if choice in ("asyncio", "none", None):
         return asyncio.SelectorEventLoop if choice == "asyncio" else asyncio.new_event_loop
     if choice in ("auto", "uvloop", "zuvloop"):
         try:
-            factory = __import__("uvloop" if choice == "auto" else choice).new_event_loop
+            return __import__("uvloop" if choice == "auto" else choice).new_event_loop
         except ImportError as error:
             if choice == "auto":
                 return asyncio.SelectorEventLoop
             remedy = f"pip install {choice}, or leave --loop out"
             raise AppLoadError(f"--loop {choice}: {error}\n  help: {remedy}") from error
-        return factory
     factory = config.import_object(choice, "--loop") if isinstance(choice, str) else choice
     if not callable(factory):
         raise AppLoadError(f"--loop {choice} is no function that returns an event loop")

@@ -22,7 +22,7 @@ class Session:
         self.config = config
         app = config.load()
         try:
-            self.hooks = _hooks.runners(config.hooks)
+            self.hooks = _hooks.runners(config.all_hooks())
         except TypeError as error:
             raise AppLoadError(f"hooks: {error}\n  help: give a servery.Hooks") from None
         _logs.refresh()

@@ -146,4 +146,16 @@ if __name__ == "__main__":
 
 def test_workers_need_an_import_string():
     with pytest.raises(ValueError, match="import string"):
-        servery.run(app, workers=2, port=0)
+        servery.Config(app, workers=2).for_workers()
+
+
+def test_callback_notify_is_awaited_while_serving(spawn):
+    script = """
+import basic, probe, servery
+async def alive():
+    probe.note("alive")
+servery.run(basic.app, port=0, callback_notify=alive, timeout_notify=0.01)
+"""
+    server = spawn(sys.executable, "-c", script)
+    server.event("alive", count=2)
+    assert server.stop() == 0

@@ -323,7 +323,7 @@ impl Host {
         let (py, host) = (this.py(), this.get());
         let scope = host.scopes.lock().http(py, &head);
         let (ticket, is_head) = (head.extensions.remove(), head.method == Method::HEAD);
-        if is_upgrade(&head.headers) {
+        if is_upgrade(&head.headers) && host.settings.websockets() {
             let call =
                 Call::new(this.clone().unbind(), exchange, ticket, is_head, HeaderMap::new());
             return host.start_websocket(call, head, scope?, has_factory);

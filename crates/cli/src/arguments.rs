@@ -65,7 +65,9 @@ fn with_settings(command: Command, shown: Shown) -> Command {
             let mut help = help(spec, &flag, default.as_deref());
             match (shown, spec.extras.aliases.first()) {
                 (Shown::Common, _) => argument = argument.help_heading(short_heading(spec.group)),
-                (Shown::All, Some(alias)) => help += &format!(" (also --{})", alias.replace('_', "-")),
+                (Shown::All, Some(alias)) => {
+                    help += &format!(" (also --{})", alias.replace('_', "-"))
+                }
                 (Shown::All, None) => {}
             }
             command = command.arg(argument.help(help));

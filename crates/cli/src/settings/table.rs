@@ -67,17 +67,18 @@ settings! {
         lifespan: Lifespan = Lifespan::Auto => Lifespan::KIND, common: true;
         /// Time for startup, and again for shutdown. Running out of it is fatal.
         /// Importing the app does not count.
-        lifespan_timeout: Duration = Duration::from_secs(5) => TIME, common: true;
+        lifespan_timeout: Duration = SERVER.deadlines.lifespan => TIME, common: true;
         /// Startup and shutdown hooks: a `servery.Hooks`, as `module:name`.
         hooks: Option<String> = None => text("MODULE:NAME");
         /// Keep serving this long after a stop signal, with readiness failing. It lets load
         /// balancers catch up.
-        drain_delay: Duration = Duration::ZERO => TIME_OR_ZERO, aliases: &["timeout_lame_duck"];
+        drain_delay: Duration = SERVER.deadlines.drain_delay => TIME_OR_ZERO,
+            aliases: &["timeout_lame_duck"];
         /// Time for work in flight to finish at a stop. What is left is then cancelled.
-        shutdown_timeout: Duration = Duration::from_secs(5) => TIME_OR_ZERO, common: true,
+        shutdown_timeout: Duration = SERVER.deadlines.shutdown => TIME_OR_ZERO, common: true,
             aliases: &["timeout_graceful_shutdown", "shutdown_timeout_seconds"];
         /// Time for cancelled work to run its `finally` blocks.
-        cancel_timeout: Duration = Duration::from_secs(1) => TIME_OR_ZERO;
+        cancel_timeout: Duration = SERVER.deadlines.cancel => TIME_OR_ZERO;
         /// The `Retry-After` of a 503.
         retry_after: Duration = SERVER.retry_after => TIME_OR_ZERO;
         /// Answer this path with 200 while running, else 503. The app never sees it.
@@ -85,7 +86,7 @@ settings! {
         /// Log the stack that blocks the event loop for this long.
         stall_warning: Duration = Duration::from_secs(1) => TIME;
         /// Fail health checks once the event loop is blocked for this long.
-        stall_limit: Duration = Duration::from_secs(30) => TIME;
+        stall_limit: Duration = SERVER.stall_limit => TIME;
     }
     "Workers and reload" {
         /// Run N worker processes, or `auto` for one per CPU. Even 1 starts a supervisor, which
@@ -94,7 +95,7 @@ settings! {
         /// Name the server, for `stop`, `restart` and `status`.
         name: Option<String> = None => NAME, common: true;
         /// Time for a replaced worker to finish its work.
-        retire_timeout: Duration = Duration::from_secs(60) => TIME_OR_ZERO;
+        retire_timeout: Duration = SERVER.deadlines.retire => TIME_OR_ZERO;
         /// Time for a replacement worker to import the app. A busy worker is never killed.
         timeout_worker_healthcheck: Duration = Duration::from_secs(120) => TIME;
         /// Replace a worker after this many requests.
