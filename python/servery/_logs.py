@@ -72,6 +72,10 @@ def configure(config: Config) -> None:
             logger.propagate = False
     if is_default:
         _server.setLevel(logging.INFO)
+        if config.log_format == "json":
+            # Or asyncio's and the app's unhandled warnings would be plain text among the JSON.
+            logging.lastResort = _SinkHandler(is_access=False)
+            logging.lastResort.setLevel(logging.WARNING)
     elif config.log_config is not None:
         from servery import _log_config
 
@@ -140,6 +144,8 @@ def _write_message(record: logging.LogRecord) -> None:
         detail += "".join(traceback.format_exception(*record.exc_info))
     detail += record.stack_info or ""
     fields = [("request_id", str(record.request_id))] if hasattr(record, "request_id") else []
+    if record.name.partition(".")[0] != "uvicorn":
+        fields.append(("logger", record.name))
     _native.log_message(min(record.levelno, _SILENT), text, detail, help_, fields)
 
 

@@ -9,6 +9,8 @@ import threading
 
 import pytest
 
+from http1 import chunked
+
 APP = "talkative:app"
 # Enough to overflow the pipe and both of the sink's buffers.
 FLOOD = ["/hello?" + "x" * 30_000] * 400
@@ -49,6 +51,14 @@ def test_json_has_one_event_a_line_with_the_traceback_inside(serve):
     [error] = [event for event in events(server.stderr) if event["level"] == "ERROR"]
     assert error["detail"].startswith("Traceback")
     assert error["detail"].strip().endswith("ValueError: why")
+
+
+def test_json_takes_in_loggers_that_have_no_handler(serve):
+    server = serve(APP, "--log-format", "json")
+    server.get("/grumble")
+    server.stop()
+    [event] = [event for event in events(server.stderr) if "logger" in event]
+    assert (event["logger"], event["level"], event["message"]) == ("shop", "WARNING", "low stock")
 
 
 def test_a_terminal_gets_colours(serve):
@@ -93,6 +103,19 @@ def test_a_request_that_got_no_response_is_logged(serve):
         connection.start("/hold?work")
         server.event("work")
     server.log(r'"GET /hold\?work HTTP/1.1" 499 ')
+
+
+def test_a_refused_upload_is_logged_with_the_status_that_its_client_got(serve):
+    server = serve(APP, "--limit-request-body", 4)
+    headers = {"transfer-encoding": "chunked"}
+    assert server.get("/echo", method="POST", headers=headers, body=chunked(b"12345")).status == 413
+    server.log('"POST /echo HTTP/1.1" 413 ')
+
+
+def test_the_log_never_goes_to_a_descriptor_that_took_stdouts_number(serve):
+    server = serve(APP, under=["sh", "-c", 'exec "$@" >&-', "sh"])
+    ask(server, ["/hello"] * 3)
+    assert os.readlink(f"/proc/{server.pid}/fd/1") == os.devnull
 
 
 def test_the_level_applies_to_the_server_the_app_and_access(serve):
@@ -195,6 +218,8 @@ def test_a_request_id_is_in_the_scope_the_response_and_the_log(serve):
         assert in_scope == [response.headers["x-request-id"]]
         server.log(f"ms request_id={in_scope[0]}\n")
         seen += in_scope
+    server.get("/fail?why", headers={"x-request-id": "doomed"})
+    server.log("Exception in ASGI application request_id=doomed\n")
     assert (seen.pop(), seen.pop(2)) == ("first", "from-the-proxy")
     assert len({value for value in seen if re.fullmatch("[0-9a-f-]{36}", value)}) == 4
     assert "x-request-id" not in serve(APP).get("/", headers={"x-request-id": "a"}).headers

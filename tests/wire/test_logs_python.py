@@ -2,9 +2,12 @@
 
 import json
 import re
+import sys
 import textwrap
 
 import pytest
+
+from fleet import until
 
 CONFIG = {
     "version": 1,
@@ -131,6 +134,35 @@ def test_a_handler_gets_uvicorns_record_in_the_requests_context(serve_with, when
     assert "Application startup complete." in messages
     assert messages[-1] in server.stderr.splitlines()[-1]
     assert server.stdout.count("GET /visit?ada") == 1
+
+
+def test_a_handler_that_is_added_later_is_noticed(serve_with):
+    server = serve_with("""
+        from basic import route
+
+        @route
+        async def listen(_, receive, send):
+            access.addHandler(Report())
+            await probe.gate("listening")
+    """)
+    server.connect().start("/listen")
+    server.event("listening")
+    until(lambda: server.get("/hello") and "uvicorn.access" in server.story)
+
+
+def test_log_config_none_leaves_logging_to_the_program(spawn):
+    program = """if True:
+        import logging, servery
+        logging.basicConfig(level="INFO", format="<%(name)s> %(message)s")
+        servery.run("talkative:app", port=0, log_config=None)
+        logging.info("after")
+    """
+    server = spawn(sys.executable, "-c", program).listening()
+    server.get("/hello")
+    assert server.stop() == 0
+    assert re.search(r'<uvicorn.access> \S+ - "GET /hello HTTP/1.1" 200\n', server.stderr)
+    assert all(line.startswith("<") for line in server.output.splitlines())
+    assert server.stderr.endswith("<root> after\n")
 
 
 def test_a_filter_drops_and_rewrites_lines(serve_with):

@@ -108,7 +108,11 @@ impl Process {
     }
 }
 
+/// Takes a whole message: a headline, then perhaps a traceback, then perhaps a `help:` line.
 #[pyfunction]
 pub fn log_error(message: &str) {
-    tracing::error!("{message}");
+    let (message, help) =
+        message.rsplit_once("\n  help: ").map_or((message, None), |(m, h)| (m, Some(h)));
+    let (headline, detail) = message.split_once('\n').unwrap_or((message, ""));
+    tracing::error!(detail, help, "{headline}");
 }

@@ -17,7 +17,7 @@ where
     let Some(address) = settings.admin else { return Ok(None) };
     Admin::start(address, source).map(Some).map_err(|error| {
         let help = "give --admin a free port, on an address of this machine";
-        format!("Cannot listen on {address} for --admin: {error}\nhelp: {help}")
+        format!("Cannot listen on {address} for --admin: {error}\n  help: {help}")
     })
 }
 

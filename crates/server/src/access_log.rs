@@ -21,8 +21,9 @@ use tower::{Layer, Service};
 use tower_http::request_id::{MakeRequestId, MakeRequestUuid};
 use tracing::Level;
 
+use crate::connection::UploadNews;
 use crate::metrics::Metrics;
-use crate::{Config, Handle, Peer};
+use crate::{Config, Handle, Peer, RequestBody};
 
 /// The `tracing` target of access lines.
 pub const TARGET: &str = "servery::access";
@@ -93,9 +94,9 @@ pub struct AccessLog<S> {
     rules: Option<Arc<Rules>>,
 }
 
-impl<S, In, Out> Service<Request<In>> for AccessLog<S>
+impl<S, Out> Service<Request<RequestBody>> for AccessLog<S>
 where
-    S: Service<Request<In>, Response = Response<Out>>,
+    S: Service<Request<RequestBody>, Response = Response<Out>>,
     Out: Body,
 {
     type Response = S::Response;
@@ -106,7 +107,7 @@ where
         self.inner.poll_ready(cx)
     }
 
-    fn call(&mut self, mut request: Request<In>) -> Self::Future {
+    fn call(&mut self, mut request: Request<RequestBody>) -> Self::Future {
         let visit = self.rules.as_ref().map(|rules| Visit::begin(rules, &mut request));
         ResponseFuture { inner: self.inner.call(request), visit }
     }
@@ -144,6 +145,7 @@ struct Visit {
     rules: Arc<Rules>,
     started: Instant,
     status: u16,
+    upload: Option<Arc<UploadNews>>,
     id: Option<HeaderValue>,
     /// Boxed, so that the future stays small while the log is off.
     line: Option<Box<Line>>,
@@ -160,7 +162,7 @@ struct Line {
 }
 
 impl Visit {
-    fn begin<B>(rules: &Arc<Rules>, request: &mut Request<B>) -> Self {
+    fn begin(rules: &Arc<Rules>, request: &mut Request<RequestBody>) -> Self {
         let id = if rules.request_id { identify(request) } else { None };
         let logged = rules.log
             && !rules.skip.iter().any(|pattern| matches(pattern, request.uri().path()))
@@ -180,7 +182,14 @@ impl Visit {
                 context: None,
             })
         });
-        Self { rules: rules.clone(), started: Instant::now(), status: UNANSWERED, id, line }
+        Self {
+            rules: rules.clone(),
+            started: Instant::now(),
+            status: UNANSWERED,
+            upload: request.body().news(),
+            id,
+            line,
+        }
     }
 
     fn answered<B: Body>(&mut self, response: &mut Response<B>) {
@@ -201,6 +210,10 @@ impl Visit {
 impl Drop for Visit {
     fn drop(&mut self) {
         let elapsed = self.started.elapsed();
+        // The server answers a failed upload itself, in place of whatever the service says.
+        if let Some(refusal) = self.upload.as_ref().and_then(|upload| upload.refusal.get()) {
+            self.status = refusal.status().as_u16();
+        }
         if let Some(metrics) = &self.rules.metrics {
             metrics.count_response(self.status, elapsed);
         }

@@ -22,6 +22,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use self::front::Front;
 pub(crate) use self::registry::{Order, Registry};
 pub use self::request_body::RequestBody;
+pub(crate) use self::request_body::UploadNews;
 use self::socket::Socket;
 use self::transport::Transport;
 use self::watch::{Activity, Watch};

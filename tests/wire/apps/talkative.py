@@ -23,6 +23,12 @@ async def say(text, receive, send):
 
 
 @route
+async def grumble(_, receive, send):
+    logging.getLogger("shop").warning("low stock")
+    await reply(send)
+
+
+@route
 async def shout(size, receive, send):
     log.info("%s", str(os.getpid() % 10) * int(size))
     await reply(send)

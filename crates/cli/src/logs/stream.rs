@@ -1,6 +1,7 @@
 //! A bounded buffer in front of stdout or stderr, and the thread that empties it.
 
-use std::os::fd::BorrowedFd;
+use std::fs::OpenOptions;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -94,6 +95,12 @@ enum Writer {
 impl Stream {
     /// Stdout and stderr. When they are the same file they are one stream, which keeps the order.
     pub fn standard() -> (Arc<Self>, Arc<Self>) {
+        // The number of a closed stream would go to a client's socket, and the log with it.
+        let null = || OpenOptions::new().read(true).write(true).open("/dev/null").ok();
+        while let Some(placeholder) = null().filter(|null| null.as_raw_fd() <= libc::STDERR_FILENO)
+        {
+            std::mem::forget(placeholder);
+        }
         let identity = |fd| fstat(fd).map(|stat| (stat.st_dev, stat.st_ino));
         let (stdout, stderr) = (rustix::stdio::stdout(), rustix::stdio::stderr());
         let messages = Self::new("stderr", stderr);
@@ -238,7 +245,12 @@ impl Target {
         let kind = fstat(self.fd).map(|stat| FileType::from_raw_mode(stat.st_mode));
         let is_pipe = matches!(kind, Ok(FileType::Fifo | FileType::Socket));
         if is_pipe {
-            while fcntl_lock(self.fd, FlockOperation::LockExclusive) == Err(Errno::INTR) {}
+            // The kernel sees a deadlock when two workers each write one stream and await the other.
+            while let Err(Errno::INTR | Errno::DEADLK) =
+                fcntl_lock(self.fd, FlockOperation::LockExclusive)
+            {
+                std::thread::sleep(LINGER);
+            }
         }
         while !lines.is_empty() {
             match rustix::io::write(self.fd, if is_pipe { atomic_piece(lines) } else { lines }) {

@@ -77,6 +77,10 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for Front<S> {
             is_head: head.method == Method::HEAD,
         };
         let reply = if let Err(refusal) = checked {
+            self.shared
+                .handle
+                .metrics()
+                .count_response(refusal.status().as_u16(), Default::default());
             Reply::Refused { refusal }
         } else if config.health_path.as_ref().is_some_and(|path| path == head.uri.path()) {
             Reply::Health

@@ -35,8 +35,8 @@ struct Upload {
 
 /// What the response needs to know of its request's body.
 #[derive(Debug, Default)]
-pub(super) struct UploadNews {
-    pub(super) refusal: OnceLock<Refusal>,
+pub(crate) struct UploadNews {
+    pub(crate) refusal: OnceLock<Refusal>,
     /// The client waits for `100 Continue`, which hyper sends when the body is first polled.
     pub(super) awaits_continue: Flag,
 }
@@ -64,6 +64,11 @@ impl RequestBody {
             patience: Patience::default(),
         };
         (Self(Some(Box::new(upload))), Some(news))
+    }
+
+    #[inline]
+    pub(crate) fn news(&self) -> Option<Arc<UploadNews>> {
+        self.0.as_ref().map(|upload| upload.news.clone())
     }
 
     /// Reads on behalf of an app that has not asked yet: this neither sends `100 Continue` nor
