@@ -7,7 +7,6 @@ import os
 from typing import TYPE_CHECKING
 
 from servery import _native
-from servery._importer import AppLoadError
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -20,13 +19,10 @@ _open: list[_native.Admin] = []
 @contextlib.contextmanager
 def listening(config: Config, *, wanted: bool = True) -> Iterator[_native.Admin | None]:
     """Listens if the settings say so. A failure to bind raises `AppLoadError`."""
-    if config.admin is None or not wanted:
+    if config.admin is None or not wanted or _native.is_worker():
         yield None
         return
-    try:
-        admin = _native.Admin(config.settings)
-    except OSError as error:
-        raise AppLoadError(str(error)) from None
+    admin = _native.Admin(config.settings)
     _open.append(admin)
     try:
         yield admin

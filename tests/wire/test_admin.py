@@ -3,12 +3,12 @@
 import json
 import signal
 import socket
-import time
 from urllib.parse import quote
 
 import pytest
 from websockets.sync.client import connect
 
+from fleet import free_port, until
 from http1 import PATIENCE, Connection
 
 APP = "basic:app"
@@ -37,13 +37,6 @@ async def app(scope, receive, send):
 def get(port, target, **request):
     with Connection(socket.create_connection(("127.0.0.1", port), PATIENCE)) as connection:
         return connection.get(target, **request)
-
-
-def until(fact):
-    deadline = time.monotonic() + PATIENCE
-    while not fact():
-        assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.02)
 
 
 class Admin:
@@ -175,8 +168,7 @@ def test_prometheus_scrapes_it(serve, spawn, tmp_path):
     }
     config = {"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}
     (tmp_path / "prometheus.yml").write_text(json.dumps(config))
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=data"]
     spawn("prometheus", *flags, f"--web.listen-address=127.0.0.1:{port}").log("ready to receive")
 

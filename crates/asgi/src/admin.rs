@@ -3,13 +3,13 @@
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
 use servery_server::metrics::Report;
 use servery_server::{Handle, Phase, admin};
 
 use crate::host::Host;
 use crate::settings::Settings;
+use crate::supervision::refusal;
 
 #[pyclass(frozen, module = "servery._native")]
 pub struct Admin {
@@ -21,7 +21,7 @@ pub struct Admin {
 #[pymethods]
 impl Admin {
     #[new]
-    fn new(settings: &Settings) -> PyResult<Self> {
+    fn new(py: Python<'_>, settings: &Settings) -> PyResult<Self> {
         let server = Arc::new(OnceLock::new());
         let watched = server.clone();
         let source = move || {
@@ -33,8 +33,8 @@ impl Admin {
             let report = watched.get().map_or_else(importing, servery_cli::admin::report);
             std::future::ready(Some(report.into()))
         };
-        let listener =
-            servery_cli::admin::start(&settings.0, source).map_err(PyOSError::new_err)?;
+        let listener = servery_cli::admin::start(&settings.0, source)
+            .map_err(|problem| refusal(py, problem))?;
         Ok(Self { listener: Mutex::new(listener), server })
     }
 

@@ -15,7 +15,7 @@ use servery_supervisor::watch::{Watch, WatchError, Watching};
 
 pub(crate) use self::sockets::activated;
 use crate::worker::{Figures, Job};
-use crate::{BAD_SETTINGS, Settings, named, signals};
+use crate::{BAD_SETTINGS, Settings, admin, named, signals};
 
 /// The signals that a supervisor takes.
 pub const SIGNALS: [c_int; 5] = [SIGINT, SIGTERM, SIGHUP, SIGTTIN, SIGTTOU];
@@ -57,6 +57,7 @@ fn run(settings: &Settings, command: Vec<OsString>, context: Vec<u8>) -> Result<
 
     signals::listen(&SIGNALS, on_signal(remote.clone(), settings.reload)).map_err(cannot)?;
     named::register_fleet(settings, remote.clone(), addresses)?;
+    let _admin = admin::start_for_fleet(settings, remote.clone())?;
     let _watching = settings.reload.then(|| watch(settings, remote)).transpose()?;
     tracing::info!("Started parent process [{}]", std::process::id());
     Ok(runtime.block_on(supervisor.run()))

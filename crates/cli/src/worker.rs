@@ -126,6 +126,6 @@ impl Hosted for Worker {
     }
 
     fn report(&self) -> serde_json::Value {
-        serde_json::json!(Figures(Report::of(&self.0)))
+        serde_json::json!(Figures(crate::admin::report(&self.0)))
     }
 }
