@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from typing import TYPE_CHECKING, Any, Self
 
 from servery import _importer, _native
@@ -54,9 +53,7 @@ class Config:
         if settings.python_objects:
             import pickle
 
-            # The objects may come from modules that only the parent's path can find.
-            sys.path[:], objects = pickle.loads(settings.python_objects)
-            config._objects = pickle.loads(objects)
+            config._objects = pickle.loads(settings.python_objects)
         return config
 
     def _resolve(self, options: dict[str, Any]) -> None:
@@ -138,7 +135,7 @@ class Config:
             names = " and ".join(self._objects)
             raise ValueError(f"with workers or reload, {names} must pickle: {error}") from None
         app = _importer.name_for_other_processes(self.app)
-        return self.settings.for_workers(app, pickle.dumps((sys.path, objects)))
+        return self.settings.for_workers(app, objects)
 
 
 class _Notifier:

@@ -136,9 +136,9 @@ class Server:
 def run(app: Callable[..., Any] | str, **options: Any) -> None:
     """Serves `app` until a signal stops it. The keywords are those of `Config`."""
     config = Config(app, **options)
-    # An app object cannot reach another process. It is served here, unless that cannot do.
-    needs_workers = isinstance(app, str) or config.reload or (config.workers or 1) > 1
-    if not (config.settings.supervised and needs_workers):
+    # As in uvicorn, `workers=1` stays in this process: the caller may have set up state in it.
+    recycles = config.limit_worker_memory or config.limit_worker_age
+    if not (config.reload or (config.workers or 1) > 1 or recycles):
         return Server(config).run()
 
     from servery import _supervisor

@@ -13,6 +13,7 @@ from servery._lifespan import LifespanRunner
 
 if TYPE_CHECKING:
     from servery._config import Config
+    from servery._importer import ASGIApp
 
 
 class Session:
@@ -27,10 +28,29 @@ class Session:
             raise AppLoadError(f"hooks: {error}\n  help: give a servery.Hooks") from None
         _logs.refresh()
         loop = asyncio.get_running_loop()
-        self.host = _native.Host(config.settings, loop, _calls.runner(app), is_check)
+        served = app
+        if config.limit_max_requests and not _native.is_worker():
+            served = self._stopping_after_its_requests(app)
+        self.host = _native.Host(config.settings, loop, _calls.runner(served), is_check)
         self.lifespan = None if config.lifespan == "off" else LifespanRunner(app, self.host)
         self.notice = asyncio.Event()
         self._outcome: asyncio.Future[_native.Outcome] = loop.create_future()
+
+    def _stopping_after_its_requests(self, app: ASGIApp) -> ASGIApp:
+        """With no supervisor to replace it, a server stops at its request limit, as in uvicorn."""
+        import random
+
+        jitter = random.SystemRandom().randint(0, self.config.limit_max_requests_jitter)
+        left = self.config.limit_max_requests + jitter
+
+        async def counted(scope: Any, receive: Any, send: Any) -> None:
+            nonlocal left
+            left -= 1
+            if left == 0:
+                self.host.stop()
+            await app(scope, receive, send)
+
+        return counted
 
     async def run(
         self, sockets: list[int] | None, process: _native.Process | None

@@ -38,6 +38,7 @@ def test_no_arguments_prints_short_help(command):
         (["basic:app"], {"SERVERY_LIFESPAN_TIMEOUT": "0"}, "SERVERY_LIFESPAN_TIMEOUT"),
         (["basic:app", "--ssl-version", "3"], {}, "--ssl-version"),
         (["basic:app", "--ssl-certfile", __file__], {}, "test_settings.py"),
+        (["basic:app", "--ssl-certfile", __file__, "--workers", 2], {}, "test_settings.py"),
     ],
 )
 def test_bad_settings_exit_2_before_the_app_starts(command, arguments, env, named):
@@ -86,6 +87,13 @@ def test_a_flag_for_a_uvicorn_internal_gets_one_notice(serve, workers):
     assert server.get("/hello").status == 200
     assert server.stop() == 0
     assert server.output.count("--http (from the command line) has no effect") == 1
+
+
+def test_relative_paths_outlast_an_app_that_changes_directory(serve, tmp_path):
+    (tmp_path / "main.py").write_text("import os\nfrom basic import app\nos.chdir('/')")
+    (tmp_path / "public").mkdir()
+    (tmp_path / "public/a.txt").write_text("found")
+    assert serve("main:app", "--static", "/s=public").get("/s/a.txt").text == "found"
 
 
 def test_default_headers(serve):

@@ -144,9 +144,19 @@ if __name__ == "__main__":
     assert server.stop() == 0
 
 
-def test_workers_need_an_import_string():
-    with pytest.raises(ValueError, match="import string"):
-        servery.Config(app, workers=2).for_workers()
+def test_workers_need_an_import_string(spawn):
+    script = "import basic, servery; servery.run(basic.app, port=0, workers=2)"
+    program = spawn(sys.executable, "-c", script)
+    assert program.wait() == 1
+    assert "ValueError: with workers or reload, app must be an import string" in program.stderr
+
+
+def test_one_worker_is_the_callers_process_and_stops_at_its_request_limit(spawn):
+    script = "import servery; servery.run('basic:app', port=0, workers=1, limit_max_requests=2)"
+    server = spawn(sys.executable, "-c", script).listening()
+    assert [server.get("/pid").json() for _ in range(2)] == [server.pid] * 2
+    assert server.wait() == 0
+    assert server.story == ["startup", "shutdown"]
 
 
 def test_callback_notify_is_awaited_while_serving(spawn):

@@ -221,7 +221,14 @@ fn existing(text: &str, directory: bool) -> Result<PathBuf, String> {
     require(found.is_dir() == directory, text.into(), expected)
 }
 
+fn anchored(path: PathBuf) -> Result<PathBuf, String> {
+    std::path::absolute(path).map_err(|error| error.to_string())
+}
+
 pub(super) const FILE: Kind<PathBuf> = Kind { parse: |text| existing(text, false), ..path("FILE") };
+/// A file that is read after the app's import, which may change the working directory.
+pub(super) const LATE_FILE: Kind<PathBuf> =
+    Kind { parse: |text| existing(text, false).and_then(anchored), ..FILE };
 pub(super) const DIRECTORIES: Kind<PathBuf> =
     Kind { form: Form::list("DIR", &[':']), parse: |text| existing(text, true), ..FILE };
 
@@ -229,7 +236,7 @@ pub(super) const MOUNTS: Kind<(String, PathBuf)> = Kind {
     form: Form::list("/PREFIX=DIR", &[':']),
     parse: |text| {
         let (prefix, directory) = text.split_once('=').ok_or("expected /PREFIX=DIRECTORY")?;
-        Ok(((URL_PATH.parse)(prefix.trim())?, existing(directory.trim(), true)?))
+        Ok(((URL_PATH.parse)(prefix.trim())?, anchored(existing(directory.trim(), true)?)?))
     },
     show: |(prefix, directory)| format!("{prefix}={}", directory.display()),
 };

@@ -157,15 +157,15 @@ settings! {
     }
     "TLS" {
         /// Serve HTTPS with this PEM certificate chain. Renewals are picked up without a restart.
-        ssl_certfile: Option<PathBuf> = None => FILE;
+        ssl_certfile: Option<PathBuf> = None => LATE_FILE;
         /// The PEM private key, unless it is in the certificate file.
-        ssl_keyfile: Option<PathBuf> = None => FILE;
+        ssl_keyfile: Option<PathBuf> = None => LATE_FILE;
         /// The password of an encrypted key.
         ssl_keyfile_password: Option<String> = None => text("TEXT"), secret: true;
         /// Ask clients for a certificate. uvicorn's 0, 1 and 2 mean the same.
         ssl_cert_reqs: ClientCertificates = ClientCertificates::None => ClientCertificates::KIND;
         /// The PEM certificates that vouch for clients.
-        ssl_ca_certs: Option<PathBuf> = None => FILE;
+        ssl_ca_certs: Option<PathBuf> = None => LATE_FILE;
         /// Narrow the TLS 1.2 suites with an OpenSSL cipher string.
         ssl_ciphers: Option<String> = None => text("LIST");
     }
