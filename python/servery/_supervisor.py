@@ -40,14 +40,22 @@ def supervise(settings: _native.Settings, *, is_command: bool, script: str | Non
 
 
 def main_script() -> str | None:
-    """The running script's name as a module. Its top level may set up logging, or define a class
-    that a `log_config` holds, and uvicorn's workers run it too."""
-    from servery import _importer
+    """The name by which the running script can be imported, if there is one.
 
-    file = getattr(sys.modules["__main__"], "__file__", None) or ""
-    if not file.endswith(".py") or file.endswith("__main__.py"):
+    Its top level may set up logging, or define a class that a `log_config` holds.
+    """
+    import os
+    from importlib.machinery import PathFinder
+
+    main = sys.modules["__main__"]
+    file = getattr(main, "__file__", None) or ""
+    name = os.path.basename(file).removesuffix(".py")
+    if name == "__main__":
         return None
-    return _importer.name_for_other_processes("__main__:").removesuffix(":")
+    if main.__spec__:
+        return main.__spec__.name
+    found = PathFinder.find_spec(name) if name and "." not in name else None
+    return name if found and found.origin and os.path.samefile(found.origin, file) else None
 
 
 def _configure_logs(settings: _native.Settings) -> None:

@@ -134,3 +134,15 @@ def test_a_name_is_never_a_path(command, tmp_path, name):
     if name:
         assert command(APP, "--name", name).status == 2
     assert not list(tmp_path.rglob("*.sock"))
+
+
+def test_stopping_a_server_inside_a_program_leaves_the_program(spawn, command):
+    script = """
+import asyncio, probe, servery
+asyncio.run(servery.Server(servery.Config("basic:app", port=0, name="shop")).serve())
+probe.block("goes on")
+"""
+    program = spawn(sys.executable, "-c", script).listening()
+    assert command("stop", "shop").status == 0
+    program.event("goes on")
+    assert program.story == ["startup", "shutdown", "goes on"]

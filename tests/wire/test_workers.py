@@ -174,6 +174,16 @@ def test_a_second_signal_cancels_the_work(serve):
     assert "work cancelled" in server.story
 
 
+def test_a_third_signal_kills(serve):
+    server = serve(APP, "--workers", 1, "--lifespan-timeout", 600)
+    server.connect().start("/block?work")
+    server.event("work")
+    for seen in ("Stopping parent", "Second signal"):
+        server.signal()
+        server.log(seen)
+    assert server.stop() == 1
+
+
 def test_a_frozen_worker_is_killed_in_the_end(serve):
     short = ["--shutdown-timeout", 0, "--cancel-timeout", 0, "--lifespan", "off"]
     server = serve(APP, "--workers", 1, *short, "--lifespan-timeout", 0.1)
@@ -222,10 +232,14 @@ async def app(scope, receive, send):
         logging.getLogger("shop").warning("optimize %d, argv %s", sys.flags.optimize, sys.argv[1:])
     await basic(scope, receive, send)
 
+class Mine(logging.Formatter):
+    def format(self, record):
+        return "<mine> " + record.getMessage()
+
 logs = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"mine": {"format": "<mine> %(message)s"}},
+    "formatters": {"mine": {"()": Mine}},
     "handlers": {"mine": {"class": "logging.StreamHandler", "formatter": "mine"}},
     "root": {"handlers": ["mine"], "level": "INFO"},
 }
@@ -254,3 +268,16 @@ def test_run_without_a_main_guard_is_refused_in_the_worker(spawn, tmp_path):
     server = spawn(sys.executable, "main.py")
     assert server.wait() == 3
     assert 'if __name__ == "__main__"' in server.output
+
+
+def test_run_works_from_a_script_that_cannot_be_imported(spawn, tmp_path):
+    script = "import servery\nservery.run('basic:app', port=0, workers=1)"
+    (tmp_path / "serve.dev.py").write_text(script)
+    assert spawn(sys.executable, "serve.dev.py").listening().get("/hello").status == 200
+
+
+def test_an_app_object_stops_at_its_request_limit(spawn):
+    script = "import servery, basic; servery.run(basic.app, port=0, limit_max_requests=2)"
+    server = spawn(sys.executable, "-c", script).listening()
+    assert [server.get("/pid").json() for _ in range(2)] == [server.pid] * 2
+    assert server.wait() == 0

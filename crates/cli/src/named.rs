@@ -4,12 +4,10 @@ pub(crate) mod commands;
 mod status;
 mod table;
 
-use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use servery_server::listen::Address;
 use servery_server::{Handle, Leave, Phase};
 use servery_supervisor::Problem;
 pub use servery_supervisor::control::Registration;
@@ -19,6 +17,7 @@ use servery_supervisor::fleet::{self, Stage};
 
 use self::status::Identity;
 use crate::Settings;
+use crate::supervise::Addresses;
 use crate::worker::Figures;
 
 /// How long `restart` waits for replaced workers to stop accepting. It takes them a moment.
@@ -46,7 +45,7 @@ pub fn register(
 pub(crate) fn register_fleet(
     settings: &Settings,
     remote: Remote<Figures>,
-    addresses: Arc<OnceLock<Vec<Address>>>,
+    addresses: Addresses,
 ) -> Result<(), Problem> {
     *OWNED.lock() = claim(settings, |identity| Supervised { identity, remote, addresses })?;
     Ok(())
@@ -103,7 +102,7 @@ impl Controlled for Single {
 struct Supervised {
     identity: Identity,
     remote: Remote<Figures>,
-    addresses: Arc<OnceLock<Vec<Address>>>,
+    addresses: Addresses,
 }
 
 impl Supervised {

@@ -13,7 +13,7 @@ use servery_supervisor::driver::{Plan, Remote, Supervisor};
 use servery_supervisor::fleet::{NEVER_READY, Policy};
 use servery_supervisor::watch::{Watch, WatchError, Watching};
 
-pub(crate) use self::sockets::activated;
+pub(crate) use self::sockets::{Addresses, activated};
 use crate::worker::{Figures, Job};
 use crate::{BAD_SETTINGS, Settings, admin, named, signals};
 
@@ -80,13 +80,23 @@ fn policy(settings: &Settings) -> Policy {
 
 fn on_signal(remote: Remote<Figures>, reload: bool) -> impl FnMut(c_int) + Send {
     let had_terminal = io::stdin().is_terminal();
+    let mut stops = 0;
+    let mut stop = move |remote: &Remote<Figures>| {
+        stops += 1;
+        match stops {
+            1 => tracing::info!("Stopping parent process [{}]", std::process::id()),
+            2 => tracing::warn!("Second signal: cancelling the work in flight. A third kills"),
+            _ => {}
+        }
+        remote.stop();
+    };
     move |number| match number {
         // A development server must not outlive its window, holding the port.
-        SIGHUP if reload && had_terminal && !io::stdin().is_terminal() => remote.stop(),
+        SIGHUP if reload && had_terminal && !io::stdin().is_terminal() => stop(&remote),
         SIGHUP => drop(remote.roll()),
         SIGTTIN => remote.grow(),
         SIGTTOU => remote.shrink(),
-        _ => remote.stop(),
+        _ => stop(&remote),
     }
 }
 

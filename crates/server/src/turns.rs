@@ -117,7 +117,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn the_quickest_gets_no_more_than_its_share() {
-        for (gap, tolerance) in [(Duration::from_secs(1), 0), (Duration::ZERO, 20)] {
+        for (gap, tolerance) in [(Duration::from_secs(1), 0), (Duration::ZERO, 100 / 8)] {
             let mut all = processes::<4>();
             let mut taken = [0_u32; 4];
             for _ in 0..400 {
@@ -126,7 +126,7 @@ mod tests {
                 all[first].accepted(false);
                 taken[first] += 1;
             }
-            assert!(taken.iter().all(|count| count.abs_diff(100) <= tolerance), "{taken:?}");
+            assert!(taken.iter().all(|count| *count <= 100 + tolerance), "{taken:?}");
         }
     }
 

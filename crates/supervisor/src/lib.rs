@@ -35,6 +35,14 @@ impl Problem {
         Self { help: Some(help.into()), ..self }
     }
 
+    /// Both as one, with `next` in the detail.
+    #[must_use]
+    pub fn followed_by(self, next: Self) -> Self {
+        let parts: Vec<_> =
+            self.detail.into_iter().chain([next.message]).chain(next.detail).collect();
+        Self { detail: Some(parts.join("\n")), help: self.help.or(next.help), ..self }
+    }
+
     /// Logs it as an error.
     pub fn log(&self) {
         let Self { message, detail, help } = self;

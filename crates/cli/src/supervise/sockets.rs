@@ -10,6 +10,9 @@ use servery_supervisor::{Problem, systemd};
 
 use crate::Settings;
 
+/// The listeners' addresses, once they have been bound.
+pub(crate) type Addresses = Arc<OnceLock<Vec<Address>>>;
+
 /// The sockets that systemd has opened for this process, if any.
 pub(crate) fn activated() -> Result<Vec<OwnedFd>, Problem> {
     let descriptors = systemd::activated()
@@ -25,8 +28,8 @@ fn inherit(descriptor: RawFd) -> Result<OwnedFd, Problem> {
     Ok(socket)
 }
 
-/// What opens the listeners, and where their addresses are put when it first has.
-pub(super) fn binder(settings: &Settings) -> Result<(Bind, Arc<OnceLock<Vec<Address>>>), Problem> {
+/// What opens the listeners, and where it puts their addresses.
+pub(super) fn binder(settings: &Settings) -> Result<(Bind, Addresses), Problem> {
     let inherited = match settings.fd {
         Some(descriptor) => vec![inherit(descriptor)?],
         None => activated()?,

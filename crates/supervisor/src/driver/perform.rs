@@ -76,7 +76,7 @@ impl<R: Report> Supervisor<R> {
                 self.roster.enrol(id, process);
             }
             Err(error) => {
-                self.fail(Problem::new(format!("Cannot spawn worker {id}: {error}")));
+                self.fail(vec![Problem::new(format!("Cannot spawn worker {id}: {error}"))]);
                 self.answers.push_back(Event::Exited(id, Exit::Failed));
             }
         }
@@ -97,7 +97,7 @@ impl<R: Report> Supervisor<R> {
                 self.answers.push_back(Event::Bound);
             }
             Err(problem) => {
-                self.fail(problem);
+                self.fail(vec![problem]);
                 self.answers.push_back(Event::BindFailed);
             }
         }
@@ -140,15 +140,14 @@ impl<R: Report> Supervisor<R> {
                 info!("The import failed; trying once more without the old worker and its locks");
             }
             Verdict::FailedToStart => {
-                let mut reason = member.problems.pop().unwrap_or_else(|| {
-                    Problem::new(format!("{worker} {ending} before it was ready"))
-                });
                 if member.offence == Some(Offence::SlowImport) {
-                    reason = Problem::new(format!("{worker} {ending}"))
-                        .help("if the import needs longer, raise --timeout-worker-healthcheck");
+                    let help = "if the import needs longer, raise --timeout-worker-healthcheck";
+                    member.problems.push(Problem::new(format!("{worker} {ending}")).help(help));
+                } else if member.problems.is_empty() {
+                    let message = format!("{worker} {ending} before it was ready");
+                    member.problems.push(Problem::new(message));
                 }
-                member.problems.iter().for_each(Problem::log);
-                self.fail(reason);
+                self.fail(member.problems);
                 if self.plan.policy.reload.is_some() {
                     info!("Waiting for the next edit");
                     self.prepare_spare();
@@ -157,9 +156,9 @@ impl<R: Report> Supervisor<R> {
         }
     }
 
-    fn fail(&mut self, problem: Problem) {
-        problem.log();
-        self.last_failure = Some(problem);
+    fn fail(&mut self, problems: Vec<Problem>) {
+        problems.iter().for_each(Problem::log);
+        self.last_failure = problems.into_iter().reduce(Problem::followed_by);
     }
 
     fn end_roll(&mut self, result: Result<(), Problem>) {

@@ -15,6 +15,8 @@ pub(super) struct Filter {
     includes: GlobSet,
     /// The includes that name hidden files themselves. Others must not match an editor's `.#a.py`.
     hidden_includes: GlobSet,
+    /// The includes as plain paths. A file that one of them spells out is never excluded.
+    named: Vec<String>,
     excludes: GlobSet,
     excluded_directories: Vec<PathBuf>,
 }
@@ -26,6 +28,7 @@ impl Filter {
         Ok(Self {
             includes: compile(includes)?,
             hidden_includes: compile(hidden)?,
+            named: includes.to_vec(),
             excludes: compile(excludes)?,
             excluded_directories: directories.collect(),
         })
@@ -33,7 +36,8 @@ impl Filter {
 
     pub fn wants_file(&self, path: &Path) -> bool {
         let includes = if is_hidden(path) { &self.hidden_includes } else { &self.includes };
-        includes.is_match(path) && !self.excludes(path)
+        let is_named = || self.named.iter().any(|name| path.ends_with(name));
+        includes.is_match(path) && (!self.excludes(path) || is_named())
     }
 
     pub fn wants_directory(&self, path: &Path) -> bool {
@@ -71,11 +75,12 @@ mod tests {
     #[test]
     fn patterns_match_from_the_right() {
         let owned = |patterns: &[&str]| patterns.iter().map(|p| p.to_string()).collect::<Vec<_>>();
-        let includes = owned(&["*.py", ".env", "templates/*.html"]);
+        let includes = owned(&["*.py", ".env", "templates/*.html", "test_me.py"]);
         let filter = Filter::new(&includes, &owned(&["test_*.py", "./build/"])).unwrap();
         for (path, wanted) in [
             ("/p/app.py", true),
             ("/p/.env", true),
+            ("/p/test_me.py", true),
             ("/p/site/templates/a.html", true),
             ("/p/site/a.html", false),
             ("/p/.#app.py", false),
