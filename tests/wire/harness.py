@@ -17,7 +17,7 @@ test's `tmp_path`, which is the server's working directory. `import servery` wor
 To run one file, from any virtualenv with the `test` dependency group (`cargo xtask test` leaves
 one in target/venv). The extension is rebuilt first if its sources changed:
 
-    target/venv/bin/pytest tests/wire/test_stop.py -x [--loop asyncio] [--full]
+    target/venv/bin/pytest tests/wire/test_stop.py -x [--loop=asyncio] [--stops=200] [--full]
 """
 
 import contextlib
