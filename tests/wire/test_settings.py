@@ -170,3 +170,10 @@ def test_a_loop_that_is_not_installed(serve, tmp_path):
     server = serve("basic:app", wait=False, env=env, cwd=tmp_path / "absent")
     assert server.wait() == 3
     assert "pip install uvloop" in server.stderr
+
+
+@pytest.mark.parametrize("flag", ["--use-colors", "--no-use-colors"])
+def test_colours_are_as_asked_even_in_a_pipe(serve, flag):
+    server = serve("basic:app", flag, wait=False)
+    server.log("running on")
+    assert ("\x1b[" in server.output) == (flag == "--use-colors")

@@ -35,12 +35,11 @@ type Assignment<'a> = (&'a str, String);
 /// The assignment, if any, that `text` starts with, and the text after it.
 fn entry(text: &str) -> Result<(Option<Assignment<'_>>, &str), &'static str> {
     let (line, next_lines) = split_line(text);
-    let (name, value) = line.split_once('=').map_or((line, None), |(a, b)| (a, Some(b)));
-    let words: Vec<_> = name.split_whitespace().collect();
-    let (name, value) = match (&words[..], value) {
-        _ if line.starts_with('#') => return Ok((None, next_lines)),
-        ([name] | ["export", name], Some(value)) => (name.trim_matches('\''), value),
-        ([_] | ["export", _], None) => return Ok((None, next_lines)),
+    let (name, value) = line.split_at(line.find(['=', '#']).unwrap_or(line.len()));
+    let words: Vec<_> = name.split_whitespace().map(|word| word.trim_matches('\'')).collect();
+    let (name, value) = match (&words[..], value.strip_prefix('=')) {
+        ([name] | ["export", name], Some(value)) if !name.is_empty() => (*name, value),
+        ([] | [_] | ["export", _], None) => return Ok((None, next_lines)),
         _ => return Err("expected NAME=value"),
     };
     let start = value.trim_start();

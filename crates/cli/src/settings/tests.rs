@@ -247,6 +247,8 @@ fn env_files_follow_python_dotenv() {
         "A=1\nB=\"open\nC=1",
         "A='one' two",
         "two words=1",
+        "''=1",
+        "A # B=1",
         "PORT: 8000",
     ];
     assert_snapshot!(cases.map(|text| format!("{text:?}\n  {}\n", dotenv(text))).concat());
