@@ -15,7 +15,7 @@ from servery._importer import AppLoadError
 
 if TYPE_CHECKING:
     import socket
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
 
     from servery._server import Server
 
@@ -33,6 +33,7 @@ def run(
     sockets: list[socket.socket] | None = None,
     is_command: bool = False,
     is_check: bool = False,
+    on_load: Callable[[], None] | None = None,
 ) -> int:
     """Imports the app, serves it on a new loop, and returns the exit status."""
     try:
@@ -43,6 +44,8 @@ def run(
         ):
             # Imported first, so that the app may call `asyncio.run` or set a loop policy.
             server.config.load()
+            if on_load is not None:
+                on_load()
             if process is not None:
                 _install_handlers(server)
                 process.reclaim_signals()

@@ -1,4 +1,4 @@
-"""A worker process. The one argument is the descriptor of its link to the supervisor."""
+"""A worker process. Its arguments are modules to import ahead, then the descriptor of its link."""
 
 import signal
 import sys
@@ -16,13 +16,18 @@ import os
 
 # Under --reload all of this is imported ahead of time, while the process waits for an edit.
 from servery import _importer, _native, _process, _session  # noqa: F401
-from servery._config import Config
+from servery._config import DEFAULT_LOG_CONFIG, Config
 from servery._server import Server
 
 
 def main() -> int:
     """Serves what the supervisor assigns, and returns the exit status."""
-    assignment = _native.become_worker(int(sys.argv[1]))
+    *ahead, link = sys.argv[1:]
+    if ahead:
+        from servery import _preload
+
+        _preload.wait_with(ahead, int(link))
+    assignment = _native.become_worker(int(link))
     if assignment is None:
         return 0
     settings, context, changed = assignment
@@ -34,7 +39,16 @@ def main() -> int:
         except _importer.AppLoadError as error:
             return _process.refuse(error)
         sys.modules["__main__"] = sys.modules[script]
-    return _process.run(Server(Config.from_settings(settings)), is_command=True)
+    config = Config.from_settings(settings)
+    # A log configuration disables the loggers that exist before it, as a framework's then would.
+    preloads = config.reload and config.log_config is DEFAULT_LOG_CONFIG
+    return _process.run(Server(config), is_command=True, on_load=_advise if preloads else None)
+
+
+def _advise() -> None:
+    from servery import _preload
+
+    _native.advise_spare(_preload.in_use())
 
 
 def _forget_bytecode(changed: list[str]) -> None:

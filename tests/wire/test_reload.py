@@ -4,9 +4,11 @@ import os
 import pty
 import signal
 import subprocess
+import venv
 
 import pytest
 
+import servery
 from fleet import APP, FAILS, Load, deploy, http1, new_connections, refused, until
 
 
@@ -43,6 +45,35 @@ def test_an_edit_of_the_same_size_and_second_is_not_lost_to_cached_bytecode(serv
     os.utime(draft, (1, 1))
     draft.replace(release)
     assert server.event("startup", 2)["version"] == 2
+
+
+def test_the_next_child_has_imported_the_framework_and_nothing_else(serve, tmp_path):
+    code = """
+import sys
+probe.note("import", ahead=[name for name in ("fastapi", "yaml", "django") if name in sys.modules])
+import fastapi, yaml
+"""
+    deploy(tmp_path, 1, code)
+    server = serve(APP, "--reload")
+    server.log("is serving")
+    deploy(tmp_path, 2, code)
+    assert [server.event("import", n)["ahead"] for n in (1, 2)] == [[], ["fastapi"]]
+
+
+def test_the_next_child_starts_afresh_after_an_install(spawn, tmp_path):
+    venv.create(tmp_path / "env")
+    [installed] = tmp_path.glob("env/lib/*/site-packages")
+    (installed / "servery").symlink_to(servery.__path__[0])
+    (installed / "fastapi.py").write_text("import probe; probe.note('framework', release=1)")
+    os.utime(installed, (1, 1))
+    deploy(tmp_path, 1, "import fastapi")
+    server = spawn("env/bin/python", "-m", "servery", APP, "--reload", "--port", 0)
+    server.event("framework", 2)
+    (installed / "fastapi.py").unlink()
+    (installed / "fastapi.py").write_text("import probe; probe.note('framework', release=22)")
+    deploy(tmp_path, 2, "import fastapi")
+    assert server.event("framework", 3)["pid"] == server.event("startup", 2)["pid"]
+    assert server.event("framework", 3)["release"] == 22
 
 
 def test_a_burst_of_saves_is_one_restart(serve, tmp_path):

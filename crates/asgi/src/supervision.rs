@@ -16,6 +16,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(release_name, module)?)?;
     module.add_function(wrap_pyfunction!(become_worker, module)?)?;
     module.add_function(wrap_pyfunction!(is_worker, module)?)?;
+    module.add_function(wrap_pyfunction!(advise_spare, module)?)?;
     module.add_function(wrap_pyfunction!(blame_code, module)?)
 }
 
@@ -57,6 +58,12 @@ fn become_worker(py: Python<'_>, link: RawFd) -> PyResult<Option<Assignment>> {
 #[pyfunction]
 fn is_worker() -> bool {
     worker::link().is_some()
+}
+
+/// Gives the arguments for the process that will wait to be the next worker.
+#[pyfunction]
+fn advise_spare(arguments: Vec<String>) {
+    worker::link().inspect(|link| link.advise_spare(arguments));
 }
 
 /// Tells a supervisor that stopping the old worker would not mend this import.

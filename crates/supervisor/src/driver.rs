@@ -48,6 +48,7 @@ pub struct Supervisor<R> {
     roster: Roster<R>,
     /// Under reload, a process that has started its runtime and waits to be the next worker.
     spare: Option<Process>,
+    spare_arguments: Vec<String>,
     page: SharedPage,
     listeners: Vec<OwnedFd>,
     changed: BTreeSet<String>,
@@ -78,6 +79,7 @@ impl<R: Report> Supervisor<R> {
             epoch: Instant::now(),
             roster: Roster::default(),
             spare: None,
+            spare_arguments: Vec::new(),
             page: SharedPage::new()?,
             listeners: Vec::new(),
             changed: BTreeSet::new(),
@@ -193,6 +195,7 @@ impl<R: Report> Supervisor<R> {
                 return Some(Event::Spent(id));
             }
             Note::Problem(problem) => member.problems.push(problem),
+            Note::SpareArguments(arguments) => self.spare_arguments = arguments,
             Note::BadCode => member.bad_code = true,
             Note::Report { survey, memory, report } => member.record(survey, memory, report),
         }

@@ -44,6 +44,7 @@ pub(crate) enum Note {
     Ready,
     Problem(Problem),
     BadCode,
+    SpareArguments(Vec<String>),
     Spent(String),
     Report { survey: u64, memory: Option<u64>, report: Value },
 }

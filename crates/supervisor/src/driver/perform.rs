@@ -63,12 +63,13 @@ impl<R: Report> Supervisor<R> {
         }
     }
 
-    fn start_process(&self) -> io::Result<Process> {
-        Process::spawn(&self.plan.command, self.remote.0.clone())
+    fn start_process(&self, more: &[String]) -> io::Result<Process> {
+        let command = self.plan.command.iter().cloned().chain(more.iter().map(Into::into));
+        Process::spawn(&command.collect::<Vec<_>>(), self.remote.0.clone())
     }
 
     fn spawn(&mut self, id: WorkerId) {
-        match self.spare.take().map_or_else(|| self.start_process(), Ok) {
+        match self.spare.take().map_or_else(|| self.start_process(&[]), Ok) {
             Ok(process) => {
                 let changed = self.changed.iter().cloned().collect();
                 let assignment = Assignment { job: self.plan.job.clone(), changed };
@@ -86,7 +87,7 @@ impl<R: Report> Supervisor<R> {
     fn prepare_spare(&mut self) {
         if self.plan.policy.reload.is_some() && self.spare.is_none() {
             // Without a spare the next worker is spawned as usual, and a failure is reported then.
-            self.spare = self.start_process().ok();
+            self.spare = self.start_process(&self.spare_arguments).ok();
         }
     }
 

@@ -89,6 +89,11 @@ impl Link {
         self.send(&Note::BadCode);
     }
 
+    /// Under reload, adds these to the command of the process that waits to be the next worker.
+    pub fn advise_spare(&self, arguments: Vec<String>) {
+        self.send(&Note::SpareArguments(arguments));
+    }
+
     /// Asks to be replaced.
     pub fn spent(&self, reason: String) {
         self.send(&Note::Spent(reason));
