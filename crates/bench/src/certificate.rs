@@ -15,11 +15,12 @@ pub struct Certificate(ClientConfig);
 impl Certificate {
     /// Writes `cert.pem` and `key.pem` into `folder`.
     pub fn create(folder: &Path) -> Result<Self> {
-        let pair = rcgen::generate_simple_self_signed([HOST.to_owned()])?;
-        fs::write(folder.join("cert.pem"), pair.cert.pem())?;
-        fs::write(folder.join("key.pem"), pair.signing_key.serialize_pem())?;
+        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        let certificate = rcgen::CertificateParams::new([HOST.to_owned()])?.self_signed(&key)?;
+        fs::write(folder.join("cert.pem"), certificate.pem())?;
+        fs::write(folder.join("key.pem"), key.serialize_pem())?;
         let mut roots = RootCertStore::empty();
-        roots.add(pair.cert.der().clone())?;
+        roots.add(certificate.der().clone())?;
         #[allow(deprecated, reason = "loopback traffic needs no post-quantum key exchange")]
         let config = ClientConfig::builder_with_provider(Arc::new(ring::default_provider()))
             .with_safe_default_protocol_versions()?

@@ -87,13 +87,14 @@ impl Traffic {
 async fn vanish(script: Arc<Script>, seed: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
     loop {
-        let mut client = match random.bool() {
-            true => Client::new(script.clone()),
-            false => Client::slow(script.clone(), random.u64(..)),
-        };
-        let life = Duration::from_millis(random.u64(0..30));
-        let _ = timeout(life, async { while client.exchange().await.is_ok() {} }).await;
-        drop(client);
-        sleep(Duration::from_millis(20)).await;
+        // Waiting for one answer keeps handshakes from piling up faster than the server ends them.
+        let mut settled = Client::new(script.clone());
+        let _ = settled.exchange().await;
+        let slow = Client::slow(script.clone(), random.u64(..));
+        for mut client in [settled, slow, Client::new(script.clone())] {
+            let life = Duration::from_millis(random.u64(0..30));
+            let _ = timeout(life, async { while client.exchange().await.is_ok() {} }).await;
+        }
+        sleep(Duration::from_millis(50)).await;
     }
 }
