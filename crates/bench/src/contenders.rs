@@ -169,7 +169,10 @@ impl Contender {
             Ok(()) => {
                 Kind::Asgi { command: peer.command.into(), flags: peer.flags, python_path: None }
             }
-            Err(error) => Kind::NotInstalled(format!("{error:#}")),
+            Err(error) => {
+                eprintln!("warning: {error:#}");
+                Kind::NotInstalled(error.to_string())
+            }
         };
         Self { name: peer.name.into(), kind }
     }

@@ -81,6 +81,12 @@ impl Rig {
         self.scratch.path()
     }
 
+    /// For a message that may end up in the manual.
+    pub fn without_paths(&self, message: &str) -> String {
+        let folders = [self.cache.as_path(), self.scratch()];
+        folders.iter().fold(message.into(), |text, it| text.replace(&*it.to_string_lossy(), "…"))
+    }
+
     /// A place for a server's output that no reloader watches.
     pub fn new_log(&self) -> Result<tempfile::NamedTempFile> {
         Ok(tempfile::Builder::new().append(true).tempfile_in(&self.scratch)?)

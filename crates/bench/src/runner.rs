@@ -64,7 +64,7 @@ impl<'a> Runner<'a> {
                     Ok(sample) => side.samples.push(sample),
                     Err(error) => {
                         side.samples.clear();
-                        side.failure = Some(format!("{error:#}"));
+                        side.failure = Some(self.rig.without_paths(&format!("{error:#}")));
                     }
                 }
             }
