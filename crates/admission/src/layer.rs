@@ -112,7 +112,7 @@ where
                 let result = ready!(future.poll(cx));
                 let ticket = ticket.take();
                 result.map(|response| {
-                    response.map(|body| ResponseBody { inner: Some(body), ticket, refusal: "" })
+                    response.map(|body| ResponseBody { inner: Some(body), ticket, refusal: None })
                 })
             }
             DecisionProjection::Refused { refusal, retry_after_seconds } => {
@@ -122,13 +122,17 @@ where
     }
 }
 
-#[cold]
-fn refuse<B>(refusal: Refusal, retry_after_seconds: u64) -> Response<ResponseBody<B>> {
-    let refusal = match refusal {
+fn text(refusal: Refusal) -> &'static str {
+    match refusal {
         Refusal::Closed => "Service Unavailable: the server is stopping\n",
         Refusal::Full => "Service Unavailable: the server is at its concurrency limit\n",
-    };
-    let mut response = Response::new(ResponseBody { inner: None, ticket: None, refusal });
+    }
+}
+
+#[cold]
+fn refuse<B>(refusal: Refusal, retry_after_seconds: u64) -> Response<ResponseBody<B>> {
+    let mut response =
+        Response::new(ResponseBody { inner: None, ticket: None, refusal: Some(refusal) });
     *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
     response
         .headers_mut()
@@ -143,7 +147,7 @@ pin_project! {
         #[pin]
         inner: Option<B>,
         ticket: Option<Ticket>,
-        refusal: &'static str,
+        refusal: Option<Refusal>,
     }
 }
 
@@ -159,18 +163,20 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
         let this = self.project();
         match this.inner.as_pin_mut() {
             Some(inner) => inner.poll_frame(cx),
-            None if this.refusal.is_empty() => Poll::Ready(None),
-            None => Poll::Ready(Some(Ok(Frame::data(std::mem::take(this.refusal).into())))),
+            None => Poll::Ready(
+                this.refusal.take().map(|refusal| Ok(Frame::data(text(refusal).into()))),
+            ),
         }
     }
 
     fn is_end_stream(&self) -> bool {
-        self.inner.as_ref().map_or(self.refusal.is_empty(), B::is_end_stream)
+        self.inner.as_ref().map_or(self.refusal.is_none(), B::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.inner
-            .as_ref()
-            .map_or_else(|| SizeHint::with_exact(self.refusal.len() as u64), B::size_hint)
+        self.inner.as_ref().map_or_else(
+            || SizeHint::with_exact(self.refusal.map_or("", text).len() as u64),
+            B::size_hint,
+        )
     }
 }

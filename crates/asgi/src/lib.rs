@@ -15,6 +15,7 @@ mod mailbox;
 mod message;
 mod process;
 mod scope;
+mod scope_headers;
 mod service;
 mod settings;
 mod stacks;

@@ -1,9 +1,10 @@
 //! Reading the messages that an app sends.
 
+use std::cell::Cell;
 use std::fmt::Display;
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use pyo3::exceptions::{PyRuntimeError, PyTypeError};
 use pyo3::pybacked::PyBackedBytes;
@@ -16,6 +17,8 @@ const COPY_LIMIT: usize = 16 * 1024;
 pub struct Message<'py> {
     fields: Bound<'py, PyDict>,
     kind: Bound<'py, PyString>,
+    /// Keys that have not been read. At zero, any other key is known to be missing.
+    unread: Cell<usize>,
 }
 
 /// The error for a message that is wrong at this point, or wrong in itself.
@@ -50,7 +53,7 @@ impl<'py> Message<'py> {
         let kind = kind
             .cast_into()
             .map_err(|error| wrong_type("a message's type", "str", &error.into_inner()))?;
-        Ok(Self { fields, kind })
+        Ok(Self { unread: Cell::new(fields.len() - 1), fields, kind })
     }
 
     #[inline]
@@ -63,10 +66,15 @@ impl<'py> Message<'py> {
         self.kind.to_str()
     }
 
-    /// `None` for a key that is missing, or is `None`.
+    /// `None` for a key that is missing, or is `None`. Ask for each key once.
     #[inline]
     pub fn get(&self, key: &Bound<'py, PyString>) -> PyResult<Option<Bound<'py, PyAny>>> {
-        Ok(self.fields.get_item(key)?.filter(|value| !value.is_none()))
+        if self.unread.get() == 0 {
+            return Ok(None);
+        }
+        let value = self.fields.get_item(key)?;
+        self.unread.set(self.unread.get() - usize::from(value.is_some()));
+        Ok(value.filter(|value| !value.is_none()))
     }
 
     pub fn require(&self, key: &Bound<'py, PyString>) -> PyResult<Bound<'py, PyAny>> {
@@ -75,7 +83,7 @@ impl<'py> Message<'py> {
 
     #[inline]
     pub fn flag(&self, key: &Bound<'py, PyString>) -> PyResult<bool> {
-        self.fields.get_item(key)?.map_or(Ok(false), |flag| flag.is_truthy())
+        self.get(key)?.map_or(Ok(false), |flag| flag.is_truthy())
     }
 
     #[inline]
@@ -96,8 +104,7 @@ impl<'py> Message<'py> {
         let mut add = |pair: Bound<'py, PyAny>| {
             let (name, value) = header(&pair)?;
             if name == CONTENT_LENGTH {
-                let digits = value.to_str().ok().filter(|text| !text.starts_with('+'));
-                match (digits.and_then(|digits| digits.parse().ok()), length) {
+                match (whole_number(value.as_bytes()), length) {
                     (Some(number), None) => length = Some(number),
                     (Some(number), Some(earlier)) if number == earlier => return Ok(()),
                     _ => {
@@ -129,8 +136,12 @@ fn header(pair: &Bound<'_, PyAny>) -> PyResult<(HeaderName, HeaderValue)> {
     };
     let (name, value) = parts.map_err(|_| wrong_type("a header", "a pair of bytes", pair))?;
     let (name, value) = (bytes(name, "a header's name")?, bytes(value, "a header's value")?);
-    let Ok(name) = HeaderName::from_bytes(name.as_bytes()) else {
-        return refuse(format_args!("{name:?} is no valid header name"));
+    let name = match name.as_bytes() {
+        // Nearly every response has these two, which spares most of the parsing.
+        b"content-length" => CONTENT_LENGTH,
+        b"content-type" => CONTENT_TYPE,
+        other => HeaderName::from_bytes(other)
+            .or_else(|_| refuse(format_args!("{name:?} is no valid header name")))?,
     };
     match HeaderValue::from_bytes(trim_blanks(value.as_bytes())) {
         Ok(value) => Ok((name, value)),
@@ -138,6 +149,14 @@ fn header(pair: &Bound<'_, PyAny>) -> PyResult<(HeaderName, HeaderValue)> {
             "the value of the header {name} has a line break or a control character"
         )),
     }
+}
+
+#[inline]
+fn whole_number(digits: &[u8]) -> Option<u64> {
+    digits.first()?;
+    digits.iter().try_fold(0u64, |number, digit| {
+        number.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)?.into())
+    })
 }
 
 /// HTTP/2 forbids them at the ends of a value.

@@ -4,58 +4,89 @@ use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::OnceLock;
 
-use http::header::{COOKIE, HOST};
 use http::request::Parts;
-use http::{HeaderName, Method, Version};
+use http::{Method, Version};
 use percent_encoding::percent_decode_str;
-use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyList, PyString, PyTuple};
+use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyString, PyTuple};
 use pyo3::{intern, prelude::*};
 use servery_cli::Settings;
 use servery_server::listen::Address;
 use servery_server::{Peer, State};
 
+use crate::scope_headers::Headers;
 use crate::tls::TlsExtension;
 
 /// The lifespan's state dict. It stays empty for an app that has no lifespan.
 #[derive(Default)]
 pub struct LifespanState(pub OnceLock<Py<PyDict>>);
 
-/// Slots in each cache. A clash only costs the object that the cache would have saved.
-const SLOTS: usize = 64;
+/// Clients whose `(host, port)` is kept.
+const CLIENT_SLOTS: usize = 1024;
+const HOST_SLOTS: usize = 64;
 
-/// Objects that many requests have in common, all of them immutable.
+/// In the order that apps are used to seeing them.
+const KEYS: [&str; 12] = [
+    "type",
+    "asgi",
+    "http_version",
+    "server",
+    "client",
+    "scheme",
+    "method",
+    "root_path",
+    "path",
+    "raw_path",
+    "query_string",
+    "headers",
+];
+
+/// Makes scopes by copying a template, which is faster than filling a new dict.
 pub struct Scopes {
-    /// A plain HTTP/1.1 GET. Copying it is faster than filling a new dict.
+    /// It holds immutable objects only, and keeps those of the last request that tend to repeat.
     template: Py<PyDict>,
+    last: Last,
     asgi: Py<PyDict>,
     /// What goes before each path: `--root-path`, unless the proxy leaves that in.
     prefix: String,
     offers_pathsend: bool,
-    names: Cache<HeaderName, PyBytes>,
+    headers: Headers,
+    clients: Cache<SocketAddr, PyTuple>,
     hosts: Cache<IpAddr, PyString>,
-    server: Option<Address>,
     tls: TlsExtension,
 }
 
-struct Cache<K, V>([Option<(K, Py<V>)>; SLOTS]);
+/// What the template's values were made from.
+#[derive(Default)]
+struct Last {
+    protocol: Option<(Version, bool)>,
+    method: Option<Method>,
+    path: Option<String>,
+    server: Option<Address>,
+}
 
-impl<K: Clone + PartialEq, V> Cache<K, V> {
-    fn new() -> Self {
-        Self([const { None }; SLOTS])
+/// A clash between two keys only costs the object that the cache would have saved.
+struct Cache<K, V>(Vec<Option<(K, Py<V>)>>);
+
+impl<K: PartialEq, V> Cache<K, V> {
+    fn new(slots: usize) -> Self {
+        Self(std::iter::repeat_with(|| None).take(slots.next_power_of_two()).collect())
     }
 
     #[inline]
     fn get<'py>(
         &mut self,
         py: Python<'py>,
-        key: &K,
+        key: K,
         hash: usize,
-        make: impl FnOnce() -> Bound<'py, V>,
-    ) -> Bound<'py, V> {
-        match &mut self.0[hash % SLOTS] {
-            Some((known, value)) if known == key => value.bind(py).clone(),
-            slot => slot.insert((key.clone(), make().unbind())).1.bind(py).clone(),
-        }
+        make: impl FnOnce() -> PyResult<Bound<'py, V>>,
+    ) -> PyResult<&Bound<'py, V>> {
+        let mask = self.0.len() - 1;
+        let slot = &mut self.0[hash & mask];
+        let entry = match slot.take() {
+            Some(entry) if entry.0 == key => entry,
+            _ => (key, make()?.unbind()),
+        };
+        Ok(slot.insert(entry).1.bind(py))
     }
 }
 
@@ -64,46 +95,20 @@ impl Scopes {
         // From 2.4, Starlette stops listening for disconnects, so an idle stream would never end.
         let asgi = [(intern!(py, "version"), "3.0"), (intern!(py, "spec_version"), "2.3")]
             .into_py_dict(py)?;
-        let template = PyDict::new(py);
-        let keys = [
-            "type",
-            "asgi",
-            "http_version",
-            "server",
-            "client",
-            "scheme",
-            "method",
-            "root_path",
-            "path",
-            "raw_path",
-            "query_string",
-            "headers",
-        ];
-        for key in keys {
-            template.set_item(PyString::intern(py, key), py.None())?;
-        }
-        for (key, value) in [
-            ("type", "http"),
-            ("http_version", "1.1"),
-            ("scheme", "http"),
-            ("method", "GET"),
-            ("root_path", &settings.root_path),
-        ] {
-            template.set_item(key, PyString::intern(py, value))?;
-        }
+        let template = KEYS.map(|key| (PyString::intern(py, key), py.None())).into_py_dict(py)?;
+        template.set_item("type", intern!(py, "http"))?;
+        template.set_item("root_path", &settings.root_path)?;
         template.set_item("query_string", PyBytes::new(py, b""))?;
+        let prefix = settings.prepend_root_path.then(|| settings.root_path.clone());
         Ok(Self {
             template: template.unbind(),
+            last: Last::default(),
             asgi: asgi.unbind(),
-            prefix: if settings.prepend_root_path {
-                settings.root_path.clone()
-            } else {
-                String::new()
-            },
+            prefix: prefix.unwrap_or_default(),
             offers_pathsend: settings.pathsend,
-            names: Cache::new(),
-            hosts: Cache::new(),
-            server: None,
+            headers: Headers::new(),
+            clients: Cache::new(CLIENT_SLOTS),
+            hosts: Cache::new(HOST_SLOTS),
             tls: TlsExtension::default(),
         })
     }
@@ -112,39 +117,16 @@ impl Scopes {
     #[inline]
     pub fn http<'py>(&mut self, py: Python<'py>, head: &Parts) -> PyResult<Bound<'py, PyDict>> {
         let peer = head.extensions.get::<Peer>().expect("the server names every request's peer");
-        self.set_server(py, &peer.connection.local)?;
+        self.update_template(py, head, peer)?;
         let scope = self.template.bind(py).copy()?;
         scope.set_item(intern!(py, "asgi"), self.asgi.bind(py).copy()?)?;
-        match head.version {
-            Version::HTTP_11 => {}
-            Version::HTTP_10 => scope.set_item(intern!(py, "http_version"), intern!(py, "1.0"))?,
-            _ => scope.set_item(intern!(py, "http_version"), intern!(py, "2"))?,
-        }
-        match head.method {
-            Method::GET => {}
-            Method::POST => scope.set_item(intern!(py, "method"), intern!(py, "POST"))?,
-            _ => {
-                scope.set_item(intern!(py, "method"), head.method.as_str().to_ascii_uppercase())?
-            }
-        }
-        if peer.secure {
-            scope.set_item(intern!(py, "scheme"), intern!(py, "https"))?;
-        }
+        scope.set_item(intern!(py, "headers"), self.headers.list(py, head)?)?;
         if let Some(client) = peer.client {
             scope.set_item(intern!(py, "client"), self.address(py, client)?)?;
         }
-
-        let path = head.uri.path();
-        scope.set_item(intern!(py, "path"), &*self.prefixed(decode(path)))?;
-        scope.set_item(
-            intern!(py, "raw_path"),
-            PyBytes::new(py, self.prefixed(path.into()).as_bytes()),
-        )?;
         if let Some(query) = head.uri.query() {
             scope.set_item(intern!(py, "query_string"), PyBytes::new(py, query.as_bytes()))?;
         }
-        scope.set_item(intern!(py, "headers"), self.headers(py, head)?)?;
-
         if let Some(state) =
             head.extensions.get::<State<LifespanState>>().and_then(|state| state.0.get())
         {
@@ -163,23 +145,53 @@ impl Scopes {
     }
 
     #[inline]
-    fn prefixed<'a>(&self, path: Cow<'a, str>) -> Cow<'a, str> {
-        if self.prefix.is_empty() { path } else { [&self.prefix, &*path].concat().into() }
+    fn update_template(&mut self, py: Python<'_>, head: &Parts, peer: &Peer) -> PyResult<()> {
+        let template = self.template.bind(py).clone();
+        if self.last.protocol != Some((head.version, peer.secure)) {
+            self.last.protocol = None;
+            let version = match head.version {
+                Version::HTTP_10 => intern!(py, "1.0"),
+                Version::HTTP_11 => intern!(py, "1.1"),
+                _ => intern!(py, "2"),
+            };
+            let scheme = if peer.secure { intern!(py, "https") } else { intern!(py, "http") };
+            template.set_item(intern!(py, "http_version"), version)?;
+            template.set_item(intern!(py, "scheme"), scheme)?;
+            self.last.protocol = Some((head.version, peer.secure));
+        }
+        if self.last.method.as_ref() != Some(&head.method) {
+            let method = match head.method {
+                Method::GET => intern!(py, "GET"),
+                Method::POST => intern!(py, "POST"),
+                _ => &PyString::new(py, &head.method.as_str().to_ascii_uppercase()),
+            };
+            template.set_item(intern!(py, "method"), method)?;
+            self.last.method = Some(head.method.clone());
+        }
+        let path = head.uri.path();
+        if self.last.path.as_deref() != Some(path) {
+            let mut last = self.last.path.take().unwrap_or_default();
+            template.set_item(intern!(py, "path"), &*self.prefixed(decode(path)))?;
+            let raw_path = PyBytes::new(py, self.prefixed(path.into()).as_bytes());
+            template.set_item(intern!(py, "raw_path"), raw_path)?;
+            path.clone_into(&mut last);
+            self.last.path = Some(last);
+        }
+        let local = &peer.connection.local;
+        if self.last.server.as_ref() != Some(local) {
+            let server = match local {
+                Address::Tcp(address) => self.address(py, *address)?,
+                Address::Unix(path) => &(path.as_os_str(), py.None()).into_pyobject(py)?,
+            };
+            template.set_item(intern!(py, "server"), server)?;
+            self.last.server = Some(local.clone());
+        }
+        Ok(())
     }
 
-    /// The address seldom changes, so it is kept in the template.
     #[inline]
-    fn set_server(&mut self, py: Python<'_>, local: &Address) -> PyResult<()> {
-        if self.server.as_ref() == Some(local) {
-            return Ok(());
-        }
-        let server = match local {
-            Address::Tcp(address) => self.address(py, *address)?,
-            Address::Unix(path) => (path.as_os_str(), py.None()).into_pyobject(py)?,
-        };
-        self.template.bind(py).set_item(intern!(py, "server"), &server)?;
-        self.server = Some(local.clone());
-        Ok(())
+    fn prefixed<'a>(&self, path: Cow<'a, str>) -> Cow<'a, str> {
+        if self.prefix.is_empty() { path } else { [&self.prefix, &*path].concat().into() }
     }
 
     #[inline]
@@ -187,46 +199,17 @@ impl Scopes {
         &mut self,
         py: Python<'py>,
         address: SocketAddr,
-    ) -> PyResult<Bound<'py, PyTuple>> {
-        let ip = address.ip();
+    ) -> PyResult<&Bound<'py, PyTuple>> {
+        let (ip, port) = (address.ip(), address.port());
         let hash = match ip {
             IpAddr::V4(ip) => ip.to_bits() as usize,
             IpAddr::V6(ip) => ip.to_bits() as usize,
         };
-        let host = self.hosts.get(py, &ip, hash, || PyString::new(py, &ip.to_string()));
-        (host, address.port()).into_pyobject(py)
-    }
-
-    #[inline]
-    fn headers<'py>(&mut self, py: Python<'py>, head: &Parts) -> PyResult<Bound<'py, PyList>> {
-        let list = PyList::empty(py);
-        let mut add = |name: &HeaderName, value: &[u8]| {
-            let text = name.as_str().as_bytes();
-            let hash =
-                text.len() * 7 + usize::from(text[0]) + usize::from(text[text.len() - 1]) * 3;
-            let name = self.names.get(py, name, hash, || PyBytes::new(py, text));
-            list.append((name, PyBytes::new(py, value)))
-        };
-        // An absolute target, which is how HTTP/2's `:authority` arrives, outranks `host`.
-        let authority = head
-            .uri
-            .authority()
-            .filter(|_| head.method != Method::CONNECT || head.version == Version::HTTP_2);
-        if let Some(authority) = authority {
-            add(&HOST, authority.as_str().as_bytes())?;
-        }
-        let mut cookies = Vec::new();
-        for (name, value) in &head.headers {
-            if head.version == Version::HTTP_2 && name == COOKIE {
-                cookies.push(value.as_bytes());
-            } else if !(authority.is_some() && name == HOST) {
-                add(name, value.as_bytes())?;
-            }
-        }
-        if !cookies.is_empty() {
-            add(&COOKIE, &cookies.join(&b"; "[..]))?;
-        }
-        Ok(list)
+        // Linux gives its clients even ports.
+        self.clients.get(py, address, hash ^ usize::from(port / 2), || {
+            let host = self.hosts.get(py, ip, hash, || Ok(PyString::new(py, &ip.to_string())))?;
+            (host, port).into_pyobject(py)
+        })
     }
 }
 
