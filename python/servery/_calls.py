@@ -1,8 +1,4 @@
-"""The coroutines of one call of the app.
-
-They are real coroutines because apps pass them to `create_task` and inspect them, and because a
-native awaitable can only return a value by raising `StopIteration`, which costs more.
-"""
+"""The coroutines of one call of the app."""
 
 from __future__ import annotations
 
@@ -10,7 +6,7 @@ import asyncio
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from servery import _logs
+from servery import _logs, _sending
 from servery._native import Call, WebSocketCall, log_error
 
 if TYPE_CHECKING:
@@ -24,19 +20,16 @@ _cancelled_by_us: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
 
 
 async def receive(call: Call | WebSocketCall) -> Message:
+    # Not native, since that could only return a value by raising `StopIteration`, which is slow.
     # A message is taken only in the step that returns it, so cancelling this loses nothing.
     while (message := call.poll()) is None:
         await call.readable()
     return message
 
 
-async def send(call: Call | WebSocketCall, message: Message) -> None:
-    if call.push(message):
-        await call.writable()
-
-
 Call.receive = WebSocketCall.receive = receive  # type: ignore[method-assign, assignment]
-Call.send = WebSocketCall.send = send  # type: ignore[method-assign, assignment]
+_sending.mark_as_async(Call)
+_sending.mark_as_async(WebSocketCall)
 
 
 def runner(app: ASGIApp) -> Callable[[Call | WebSocketCall, Message], Coroutine[Any, Any, None]]:
@@ -44,7 +37,7 @@ def runner(app: ASGIApp) -> Callable[[Call | WebSocketCall, Message], Coroutine[
 
     async def run(call: Call | WebSocketCall, scope: Message) -> None:
         try:
-            await app(scope, call.receive, call.send)
+            await app(scope, call.receive, call)
         except GeneratorExit:
             raise
         # `sys.exit()` in a handler too: it fails the request, not the server.

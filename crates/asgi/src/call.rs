@@ -17,9 +17,10 @@ use crate::exchange::{Exchange, Outbound, Stage, State};
 use crate::host::Host;
 use crate::mailbox::Waiter;
 use crate::message::{self, Message, refuse};
+use crate::sending;
 use crate::turns::{self, Streak, Turns};
 
-/// One call of the app. `servery._calls` gives it its `receive` and `send` coroutines.
+/// One call of the app. It is the app's `send`, and `servery._calls` gives it a `receive`.
 #[pyclass(frozen, module = "servery._native")]
 pub struct Call {
     pub host: Py<Host>,
@@ -100,6 +101,22 @@ impl Call {
         let has_news = self.exchange.publish(&mut state);
         drop(state);
         if has_news { self.turns().request(py) } else { Ok(()) }
+    }
+
+    /// Takes a message. Returns whether the sender must wait.
+    #[inline]
+    fn push(&self, message: &Bound<'_, PyAny>) -> PyResult<bool> {
+        let message = Message::new(message)?;
+        match message.kind()? {
+            "http.response.start" => self.start_response(&message)?,
+            "http.response.body" => return self.send_body(&message),
+            "http.response.trailers" => self.send_trailers(&message)?,
+            "http.response.pathsend" if self.host.get().settings.pathsend => {
+                self.send_path(&message)?
+            }
+            kind => return refuse(format_args!("{kind:?} is no message of an HTTP response")),
+        }
+        Ok(false)
     }
 
     #[inline]
@@ -292,19 +309,13 @@ impl Call {
         })
     }
 
-    /// Takes a message. Returns whether the caller must await `writable()`.
-    fn push(&self, message: &Bound<'_, PyAny>) -> PyResult<bool> {
-        let message = Message::new(message)?;
-        match message.kind()? {
-            "http.response.start" => self.start_response(&message)?,
-            "http.response.body" => return self.send_body(&message),
-            "http.response.trailers" => self.send_trailers(&message)?,
-            "http.response.pathsend" if self.host.get().settings.pathsend => {
-                self.send_path(&message)?
-            }
-            kind => return refuse(format_args!("{kind:?} is no message of an HTTP response")),
-        }
-        Ok(false)
+    /// This is the app's `send`.
+    fn __call__<'py>(
+        this: &Bound<'py, Self>,
+        message: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let call = this.get();
+        sending::send(this, call.turns(), message, || call.push(message))
     }
 
     pub fn writable(&self, py: Python<'_>) -> PyResult<Waiter> {

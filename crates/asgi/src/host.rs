@@ -28,7 +28,7 @@ use crate::process::Process;
 use crate::scope::{LifespanState, Scopes};
 use crate::service::Asgi;
 use crate::settings::{Settings, value_error};
-use crate::stacks::{LoopThread, Tasks};
+use crate::stacks::Tasks;
 use crate::standby::{self, Standby};
 use crate::supervision::refusal;
 use crate::turns::{self, Turns};
@@ -121,7 +121,7 @@ impl Host {
         let Some(server) = self.unstarted.lock().take() else { return Ok(()) };
         let (standby, handle) = (self.turns.standby.clone(), self.server.clone());
         let mailbox = standby.engine.mailbox.clone();
-        let thread = LoopThread(py.import("threading")?.call_method0("get_ident")?.extract()?);
+        let thread = self.turns.thread;
         let owner = process.map(|process| process.0.clone());
         let stops_when_ready = sockets.as_ref().is_some_and(Vec::is_empty);
         let (settings, owns_process) = (&*self.settings, owner.is_some());
@@ -208,11 +208,14 @@ impl Host {
 
         let mut batch = std::mem::take(&mut *host.spare_batch.lock());
         std::mem::swap(&mut batch, &mut mailbox.inbox.lock());
-        let (mut has_factory, mut failure) = (None, None);
+        let (mut has_factory, mut failure, mut has_woken) = (None, None, false);
         for work in batch.drain(..) {
             let result = match work {
                 Work::Start(head, exchange) => Self::start(this, head, exchange, &mut has_factory),
-                Work::Wake(waiter) => turns::resolve(&waiter.into_bound(py)),
+                Work::Wake(waiter) => {
+                    has_woken = true;
+                    turns::resolve(&waiter.into_bound(py))
+                }
                 Work::Run(work) => work(py),
             };
             // The rest of the batch must not be lost with it.
@@ -224,7 +227,9 @@ impl Host {
             has_more = standby.tick().has_more;
         }
         host.turns.end();
-        if has_more || !mailbox.inbox.lock().is_empty() {
+        // Tasks that were woken are about to send. A turn queued behind them runs in the same
+        // iteration of the loop as they do.
+        if has_more || has_woken || !mailbox.inbox.lock().is_empty() {
             host.turns.request(py)?;
         }
         failure.map_or(Ok(()), Err)

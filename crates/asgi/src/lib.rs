@@ -16,6 +16,7 @@ mod message;
 mod process;
 mod scope;
 mod scope_headers;
+mod sending;
 mod service;
 mod settings;
 mod stacks;

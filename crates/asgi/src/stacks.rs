@@ -25,8 +25,16 @@ pub const DUMP_SIGNAL: i32 = libc::SIGURG;
 static DUMP_PIPE: OnceLock<(UnixStream, UnixStream)> = OnceLock::new();
 
 /// The `threading.get_ident()` of the thread that runs the loop.
-#[derive(Clone, Copy)]
-pub struct LoopThread(pub u64);
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct LoopThread(usize);
+
+impl LoopThread {
+    #[inline]
+    pub fn current() -> Self {
+        // SAFETY: `pthread_self` has no preconditions.
+        Self(unsafe { libc::pthread_self() } as usize)
+    }
+}
 
 /// The descriptor to register with `faulthandler` for [`DUMP_SIGNAL`].
 pub fn dump_descriptor() -> io::Result<RawFd> {

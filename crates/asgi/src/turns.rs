@@ -9,6 +9,7 @@ use pyo3::types::PyDict;
 use pyo3::{intern, prelude::*};
 
 use crate::mailbox::{Waiter, Work};
+use crate::stacks::LoopThread;
 use crate::standby::Standby;
 
 /// How long a task may send or receive without letting others run.
@@ -17,6 +18,7 @@ const FAIR_SHARE: Duration = Duration::from_millis(1);
 pub struct Turns {
     pub event_loop: Py<PyAny>,
     pub standby: Arc<Standby>,
+    pub thread: LoopThread,
     /// Takes a turn. `Host.attach` sets it.
     callback: parking_lot::Mutex<Option<Py<PyAny>>>,
     /// The context that turns run in, and so the one that each request's is copied from.
@@ -27,9 +29,23 @@ pub struct Turns {
 }
 
 impl Turns {
+    /// Call it on the loop's thread.
     pub fn new(event_loop: Py<PyAny>, standby: Arc<Standby>) -> Self {
         let (callback, options, is_due, count) = Default::default();
-        Self { event_loop, standby, callback, options, is_due, count }
+        Self {
+            event_loop,
+            standby,
+            thread: LoopThread::current(),
+            callback,
+            options,
+            is_due,
+            count,
+        }
+    }
+
+    #[inline]
+    pub fn is_on_loop_thread(&self) -> bool {
+        LoopThread::current() == self.thread
     }
 
     pub fn attach(&self, callback: Bound<'_, PyAny>, context: Bound<'_, PyAny>) -> PyResult<()> {

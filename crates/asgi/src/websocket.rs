@@ -20,6 +20,7 @@ pub use self::message::adapt_scope;
 use crate::call::{Call, Received};
 use crate::mailbox::{Mailbox, Waiter};
 use crate::message::{Message, refuse};
+use crate::sending;
 use crate::turns;
 
 create_exception!(servery, ClientDisconnected, PyOSError, "`send()` on a closed WebSocket.");
@@ -43,6 +44,27 @@ impl WebSocketCall {
 
     fn mailbox(&self) -> &Arc<Mailbox> {
         &self.http.exchange.mailbox
+    }
+
+    #[inline]
+    fn push(&self, message: &Bound<'_, PyAny>) -> PyResult<bool> {
+        let message = Message::new(message)?;
+        match (message.kind()?, self.channel.get()) {
+            ("websocket.send", Some(channel)) => return self.send(channel, &message),
+            ("websocket.close", Some(_)) => self.close(message.py(), message::close(&message)?)?,
+            ("websocket.accept", None) => self.accept(&message)?,
+            ("websocket.close", None) => self.deny(&message)?,
+            ("websocket.http.response.start", None) => self.http.start_response(&message)?,
+            ("websocket.http.response.body", None) => return self.http.send_body(&message),
+            ("websocket.send", None) if self.is_closed() => return Err(disconnected()),
+            (kind, Some(_)) => {
+                return refuse(format_args!("the app sent '{kind}' after 'websocket.accept'"));
+            }
+            (kind, None) => {
+                return refuse(format_args!("the app sent '{kind}' before 'websocket.accept'"));
+            }
+        }
+        Ok(false)
     }
 
     fn accept(&self, message: &Message<'_>) -> PyResult<()> {
@@ -160,24 +182,13 @@ impl WebSocketCall {
         })
     }
 
-    fn push(&self, message: &Bound<'_, PyAny>) -> PyResult<bool> {
-        let message = Message::new(message)?;
-        match (message.kind()?, self.channel.get()) {
-            ("websocket.send", Some(channel)) => return self.send(channel, &message),
-            ("websocket.close", Some(_)) => self.close(message.py(), message::close(&message)?)?,
-            ("websocket.accept", None) => self.accept(&message)?,
-            ("websocket.close", None) => self.deny(&message)?,
-            ("websocket.http.response.start", None) => self.http.start_response(&message)?,
-            ("websocket.http.response.body", None) => return self.http.send_body(&message),
-            ("websocket.send", None) if self.is_closed() => return Err(disconnected()),
-            (kind, Some(_)) => {
-                return refuse(format_args!("the app sent '{kind}' after 'websocket.accept'"));
-            }
-            (kind, None) => {
-                return refuse(format_args!("the app sent '{kind}' before 'websocket.accept'"));
-            }
-        }
-        Ok(false)
+    /// This is the app's `send`.
+    fn __call__<'py>(
+        this: &Bound<'py, Self>,
+        message: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let call = this.get();
+        sending::send(this, call.http.turns(), message, || call.push(message))
     }
 
     fn writable(&self, py: Python<'_>) -> PyResult<Waiter> {

@@ -6,7 +6,6 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
-use bytes::Bytes;
 use coarsetime::Instant;
 use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, Entry, SERVER};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
@@ -146,7 +145,7 @@ impl<S: App> Future for Exchange<S> {
         };
         let finish = this.finish.take().expect("a future is not polled after it is ready");
         Poll::Ready(Ok(match outcome {
-            Ok(response) => finish.pass(response.map(Some), Bytes::new()),
+            Ok(response) => finish.pass(response.map(Some), None),
             Err(refusal) => finish.refuse(refusal),
         }))
     }
@@ -183,14 +182,14 @@ impl Finish {
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
         headers.insert(CONTENT_LENGTH, text.len().into());
-        self.pass(response, text.into())
+        self.pass(response, Some(text))
     }
 
     #[inline]
     fn pass<B: Body>(
         self,
         response: Response<Option<B>>,
-        mut own: Bytes,
+        mut own: Option<String>,
     ) -> Response<ResponseBody<B>> {
         let (mut head, mut body) = response.into_parts();
         for (name, value) in &self.shared.config.headers {
@@ -206,7 +205,7 @@ impl Finish {
         if is_http2 {
             // hyper would send it, which it does not over HTTP/1.
             if has_no_body {
-                (body, own) = (None, Bytes::new());
+                (body, own) = (None, None);
             }
         } else if head.status == StatusCode::SWITCHING_PROTOCOLS {
             connection.is_upgraded.set(true);

@@ -17,10 +17,10 @@ pin_project! {
     pub(super) struct ResponseBody<B> {
         #[pin]
         inner: Option<B>,
-        // The text of a reply that the server makes itself.
-        own: Bytes,
+        // What comes in place of the inner body's next frame: the text of a reply that the server
+        // makes itself, or a failure that was held back. Boxed, since this struct is moved often.
+        instead: Option<Box<Result<Bytes, BoxError>>>,
         hold: Hold,
-        failure: Option<BoxError>,
     }
 }
 
@@ -38,12 +38,12 @@ struct Stream {
 
 impl<B> ResponseBody<B> {
     #[inline]
-    pub(super) fn new(inner: Option<B>, own: Bytes, open: Open, is_http2: bool) -> Self {
+    pub(super) fn new(inner: Option<B>, own: Option<String>, open: Open, is_http2: bool) -> Self {
         let hold = match is_http2 {
             true => Hold::Http2(Arc::new(Stream { open, chunks: AtomicU32::new(0) })),
             false => Hold::Http1 { _open: open },
         };
-        Self { inner, own, hold, failure: None }
+        Self { inner, instead: own.map(|text| Box::new(Ok(text.into()))), hold }
     }
 }
 
@@ -57,21 +57,17 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Chunk>, BoxError>>> {
         let this = self.project();
-        if let Some(failure) = this.failure.take() {
-            return Poll::Ready(Some(Err(failure)));
+        if let Some(instead) = this.instead.take() {
+            return Poll::Ready(Some(instead.map(|text| Frame::data(this.hold.chunk(text)))));
         }
-        let frame = match this.inner.as_pin_mut() {
-            Some(inner) => ready!(inner.poll_frame(cx)),
-            None if this.own.is_empty() => None,
-            None => Some(Ok(Frame::data(std::mem::take(this.own)))),
-        };
-        match frame.transpose() {
+        let Some(inner) = this.inner.as_pin_mut() else { return Poll::Ready(None) };
+        match ready!(inner.poll_frame(cx)).transpose() {
             Ok(frame) => {
                 Poll::Ready(frame.map(|frame| Ok(frame.map_data(|bytes| this.hold.chunk(bytes)))))
             }
             Err(failure) => {
                 // hyper drops what it has queued when a body fails, so let it write that first.
-                *this.failure = Some(failure.into());
+                *this.instead = Some(Box::new(Err(failure.into())));
                 cx.waker().wake_by_ref();
                 Poll::Pending
             }
@@ -80,14 +76,12 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
 
     #[inline]
     fn is_end_stream(&self) -> bool {
-        self.failure.is_none() && self.inner.as_ref().map_or(self.own.is_empty(), B::is_end_stream)
+        self.instead.is_none() && self.inner.as_ref().is_none_or(B::is_end_stream)
     }
 
     #[inline]
     fn size_hint(&self) -> SizeHint {
-        self.inner
-            .as_ref()
-            .map_or_else(|| SizeHint::with_exact(self.own.len() as u64), B::size_hint)
+        self.inner.as_ref().map(B::size_hint).unwrap_or_default()
     }
 }
 
