@@ -15,7 +15,6 @@ mod mailbox;
 mod message;
 mod process;
 mod scope;
-mod scope_headers;
 mod sending;
 mod service;
 mod settings;
@@ -47,7 +46,6 @@ mod _native {
     use crate::process::{Process, log_error};
     #[pymodule_export]
     use crate::settings::{Settings, interpret};
-
     #[pymodule_export]
     use crate::websocket::WebSocketCall;
 

@@ -1,5 +1,7 @@
 //! Building the scope of a request.
 
+mod headers;
+
 use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::OnceLock;
@@ -13,7 +15,7 @@ use servery_cli::Settings;
 use servery_server::listen::Address;
 use servery_server::{Peer, State};
 
-use crate::scope_headers::Headers;
+use self::headers::Headers;
 use crate::tls::TlsExtension;
 
 /// The lifespan's state dict. It stays empty for an app that has no lifespan.
