@@ -101,12 +101,11 @@ impl Scopes {
         template.set_item("type", intern!(py, "http"))?;
         template.set_item("root_path", &settings.root_path)?;
         template.set_item("query_string", PyBytes::new(py, b""))?;
-        let prefix = settings.prepend_root_path.then(|| settings.root_path.clone());
         Ok(Self {
             template: template.unbind(),
             last: Last::default(),
             asgi: asgi.unbind(),
-            prefix: prefix.unwrap_or_default(),
+            prefix: settings.path_prefix().into(),
             offers_pathsend: settings.pathsend,
             headers: Headers::new(),
             clients: Cache::new(CLIENT_SLOTS),

@@ -58,6 +58,7 @@ pub struct AccessLogLayer(Option<Arc<Rules>>);
 struct Rules {
     log: bool,
     skip: Vec<String>,
+    prefix: String,
     details: bool,
     request_id: bool,
     metrics: Option<Arc<Metrics>>,
@@ -71,6 +72,7 @@ impl AccessLogLayer {
             Arc::new(Rules {
                 log: config.access_log,
                 skip: config.access_log_skip.clone(),
+                prefix: config.access_log_prefix.clone(),
                 details: config.access_log_details,
                 request_id: config.request_id,
                 metrics: config.metrics.then(|| server.metrics().clone()),
@@ -219,10 +221,10 @@ impl Drop for Visit {
         }
         let Some(line) = &mut self.line else { return };
         match line.context.take() {
-            None => line.emit(self.status, elapsed, &self.id),
+            None => line.emit(&self.rules.prefix, self.status, elapsed, &self.id),
             context => {
                 CONTEXT.set(context);
-                line.emit(self.status, elapsed, &self.id);
+                line.emit(&self.rules.prefix, self.status, elapsed, &self.id);
                 CONTEXT.set(None);
             }
         }
@@ -230,7 +232,8 @@ impl Drop for Visit {
 }
 
 impl Line {
-    fn emit(&self, status: u16, elapsed: Duration, id: &Option<HeaderValue>) {
+    fn emit(&self, prefix: &str, status: u16, elapsed: Duration, id: &Option<HeaderValue>) {
+        let prefixed = (!prefix.is_empty()).then(|| [prefix, self.uri.path()].concat());
         let mut address = [0; 64];
         let [host, referer, user_agent] = &self.details;
         let host = text(host).or(self.uri.authority().map(|host| host.as_str().into()));
@@ -238,7 +241,7 @@ impl Line {
             target: TARGET,
             client = self.client.map(|client| address_text(client, &mut address)),
             method = self.method.as_str(),
-            path = self.uri.path(),
+            path = prefixed.as_deref().unwrap_or(self.uri.path()),
             query = self.uri.query(),
             http_version = match self.version {
                 Version::HTTP_10 => "1.0",

@@ -37,6 +37,8 @@ pub struct Config {
     pub access_log: bool,
     /// Paths to leave out of the access log. One that ends in `*` is a prefix.
     pub access_log_skip: Vec<String>,
+    /// What access events put before each path, such as the prefix that a proxy took off.
+    pub access_log_prefix: String,
     /// Whether access events also have `host`, `referer`, `user_agent` and `length`.
     pub access_log_details: bool,
     /// Whether each request has an `x-request-id`, in its headers, its response and its event.
@@ -92,6 +94,7 @@ impl Default for Config {
             retry_after: Duration::from_secs(5),
             access_log: true,
             access_log_skip: Vec::new(),
+            access_log_prefix: String::new(),
             access_log_details: false,
             request_id: false,
             metrics: false,

@@ -33,6 +33,7 @@ impl Settings {
             retry_after: self.retry_after,
             access_log: self.access_log,
             access_log_skip: self.access_log_skip.clone(),
+            access_log_prefix: self.path_prefix().into(),
             access_log_details: self.log_format == LogFormat::Json
                 || self.access_format().needs_details(),
             request_id: self.request_id,
@@ -42,6 +43,11 @@ impl Settings {
                 .map_err(|error| SettingsError(format!("--static: {error}")))?,
             compress: self.compress,
         })
+    }
+
+    /// What goes before each request's path: `--root-path`, unless the proxy leaves that in.
+    pub fn path_prefix(&self) -> &str {
+        if self.prepend_root_path { &self.root_path } else { "" }
     }
 
     /// The layout of access lines as text.
