@@ -43,7 +43,14 @@ impl Host {
                 py.detach(|| worker::join(link, server, settings, can_serve))
             }
             (None, Some(sockets)) => {
-                server.listen_with(std::future::ready(sockets.into_iter().map(duplicate).collect()))
+                let copies: Vec<_> = sockets.into_iter().map(duplicate).collect();
+                let backlog = settings.backlog as i32;
+                // As with asyncio, a socket need only be bound.
+                let listen =
+                    move |socket| Ok(rustix::net::listen(&socket, backlog).map(|()| socket)?);
+                server.listen_with(
+                    async move { copies.into_iter().map(|copy| listen(copy?)).collect() },
+                )
             }
             (None, None) => standalone::listen(server, settings, owns_process).map_err(refuse)?,
         };
