@@ -23,6 +23,7 @@ _NONE_IS_UNSET = {
     "workers",
 }
 _LOG_LEVELS = (5, 10, 20, 30, 40, 50)
+_LOGGER_SETTINGS = {"log_config", "log_format", "log_level", "use_colors"}
 
 
 class Config:
@@ -32,11 +33,13 @@ class Config:
     """
 
     settings: _native.Settings
+    _has_set_up_loggers = False
 
     def __init__(self, app: Callable[..., Any] | str, **options: Any) -> None:
         self._objects: dict[str, Any] = {}
         self._options: dict[str, Any] | None = None
         self._resolve({"app": app, **options})
+        self._prepare_logs()
 
     @classmethod
     def create(cls, app: Callable[..., Any] | str, **options: Any) -> Self:
@@ -67,6 +70,22 @@ class Config:
         for name, value in settings.environment:
             os.environ.setdefault(name, value)
 
+    def _prepare_logs(self) -> None:
+        from servery import _logs
+
+        _logs.prepare(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For `multiprocessing`. The other process resolves the keywords and loads the app anew."""
+        if self._options is None:
+            raise TypeError("settings that come from the command line cannot be pickled")
+        derived = ("settings", "loaded_app", "_objects", "_has_set_up_loggers")
+        return {name: value for name, value in vars(self).items() if name not in derived}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._resolve(state["_options"])
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "settings":
             raise AttributeError(name)
@@ -90,6 +109,8 @@ class Config:
         # It goes last, so that it also wins over another name for the same setting.
         others = {key: old for key, old in self._options.items() if key != name}
         self._resolve({**others, name: value})
+        if name in _LOGGER_SETTINGS:
+            self._prepare_logs()
 
     @property
     def is_ssl(self) -> bool:
@@ -103,8 +124,12 @@ class Config:
         return [hook for hook in [*given, self._objects.get("notifier")] if hook is not None]
 
     def load(self) -> _importer.ASGIApp:
-        """Imports the app and adapts it to ASGI 3, once. Raises `AppLoadError`."""
+        """Imports the app and adapts it to ASGI 3, once. Raises `AppLoadError`.
+
+        TLS files that cannot be used raise `ValueError` first, since an import can be slow.
+        """
         if "loaded_app" not in vars(self):
+            self.settings.check_tls()
             app = self.import_object(self.app, "APP") if isinstance(self.app, str) else self.app
             name = self.app if isinstance(self.app, str) else "the app"
             self.loaded_app = _importer.as_asgi3(app, name, self.interface, factory=self.factory)
@@ -112,10 +137,13 @@ class Config:
 
     def import_object(self, target: str, setting: str) -> Any:
         """Imports the `module:attribute` that `setting` names, from where the app is."""
+        self._extend_path()
+        return _importer.import_object(target, setting)
+
+    def _extend_path(self) -> None:
         # A program that calls us has chosen its own path, which must keep its precedence.
         command = self._options is None and not self.settings.python_objects
         _importer.search_in(self.app_dir or "", first=command or self.app_dir is not None)
-        return _importer.import_object(target, setting)
 
     def for_workers(self) -> _native.Settings:
         """The settings in a form that other processes can load. Raises `ValueError`."""

@@ -52,14 +52,32 @@ _message_handler = _SinkHandler(is_access=False)
 _access_handler = _SinkHandler(is_access=True)
 _sink_level = logging.INFO
 _has_request_ids = False
+_has_server = False
 _reader: threading.Thread | None = None
 
 
 def configure(config: Config) -> None:
-    """Sets up the sink and the loggers. A bad `log_config` raises `ValueError`."""
-    global _sink_level, _has_request_ids
-    _has_request_ids = config.request_id
+    """Readies the log for a server that is about to run. A bad `log_config` raises `ValueError`."""
+    global _sink_level, _has_request_ids, _has_server
+    _has_request_ids, _has_server = config.request_id, True
     _sink_level = _native.init_logs(config.settings)
+    if not config._has_set_up_loggers:
+        _set_up_loggers(config)
+    refresh()
+
+
+def prepare(config: Config) -> None:
+    """Sets up the loggers early, as uvicorn does, so that what the program does to them lasts.
+
+    Once the log belongs to a server, merely making a `Config` leaves it alone.
+    """
+    config._has_set_up_loggers = False
+    if not _has_server:
+        _set_up_loggers(config)
+
+
+def _set_up_loggers(config: Config) -> None:
+    level = _native.init_logs(config.settings)
     logging.addLevelName(_TRACE, "TRACE")
     is_default = config.log_config is DEFAULT_LOG_CONFIG
     for logger, handler in (_server, _message_handler), (_access, _access_handler):
@@ -79,11 +97,13 @@ def configure(config: Config) -> None:
     elif config.log_config is not None:
         from servery import _log_config
 
+        # It may name the project's own formatters and filters.
+        config._extend_path()
         _log_config.apply(config.log_config, config.use_colors)
-    if is_default or _sink_level != logging.INFO:
+    if is_default or config.settings.is_log_level_given:
         for logger in _errors, _access, logging.getLogger("uvicorn.asgi"):
-            logger.setLevel(_sink_level)
-    refresh()
+            logger.setLevel(level)
+    config._has_set_up_loggers = True
 
 
 def refresh() -> None:

@@ -224,3 +224,58 @@ def test_a_stall_is_reported_while_the_gil_is_held(serve_with):
     server = serve_with("errors.addHandler(Report())", "--stall-warning", 0.1)
     server.connect().start("/hold-gil?stuck")
     server.log("in hold_gil")
+
+
+@pytest.mark.parametrize("mode", [[], ["--workers", 1]], ids=str)
+def test_a_config_may_name_the_projects_own_formatter(serve, tmp_path, mode):
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/mine.py").write_text("from logging import Formatter")
+    formatters = CONFIG["formatters"] | {"access": {"()": "mine.Formatter", "fmt": "! %(message)s"}}
+    (tmp_path / "log.json").write_text(json.dumps(CONFIG | {"formatters": formatters}))
+    server = serve("talkative:app", "--app-dir", "src", "--log-config", "log.json", *mode)
+    server.get("/hello")
+    server.log("! .*GET /hello")
+
+
+@pytest.mark.parametrize(("flags", "lines"), [([], 0), (["--log-level", "info"], 1)])
+def test_a_level_that_is_given_wins_over_the_config(serve, tmp_path, flags, lines):
+    quiet = {"uvicorn.access": {"handlers": ["access"], "level": "ERROR", "propagate": False}}
+    config = CONFIG | {"loggers": CONFIG["loggers"] | quiet}
+    (tmp_path / "log.json").write_text(json.dumps(config))
+    server = serve("talkative:app", "--log-config", "log.json", *flags)
+    server.get("/hello")
+    server.stop()
+    assert server.output.count("GET /hello") == lines
+
+
+def test_changes_between_the_config_and_the_start_last(spawn):
+    program = """if True:
+        import logging, servery
+        server = servery.Server(servery.Config("talkative:app", port=0))
+        logging.basicConfig(level="INFO", format="<%(name)s> %(message)s")
+        for name in list(logging.root.manager.loggerDict):
+            logging.getLogger(name).handlers = []
+            logging.getLogger(name).propagate = True
+        server.run()
+    """
+    server = spawn(sys.executable, "-c", program).listening()
+    server.get("/hello")
+    assert server.stop() == 0
+    assert "GET /hello" in server.stderr
+    assert all(line.startswith("<uvicorn.") for line in server.output.splitlines())
+
+
+def test_a_config_that_the_app_makes_leaves_the_log_alone(serve_with):
+    code = "import servery; servery.Config(app, log_level='critical')"
+    server = serve_with(code, "--log-format", "json")
+    server.get("/hello")
+    server.stop()
+    assert json.loads(server.stdout)["path"] == "/hello"
+
+
+@pytest.mark.parametrize(("flags", "sent"), [([], "/x"), (["--no-prepend-root-path"], "/api/x")])
+def test_access_records_have_the_root_path(serve_with, flags, sent):
+    server = serve_with("access.addHandler(Report())", "--root-path", "/api", *flags)
+    server.get(sent + "?a")
+    assert server.event("uvicorn.access")["args"][2] == "/api/x?a"
+    server.log('"GET /api/x[?]a HTTP')

@@ -169,3 +169,47 @@ servery.run(basic.app, port=0, callback_notify=alive, timeout_notify=0.01)
     server = spawn(sys.executable, "-c", script)
     server.event("alive", count=2)
     assert server.stop() == 0
+
+
+def test_a_socket_to_serve_on_need_only_be_bound(spawn):
+    script = """
+import probe, servery, socket, threading, time
+bound = socket.socket()
+bound.bind(("127.0.0.1", 0))
+server = servery.Server(servery.Config("basic:app"))
+threading.Thread(target=server.run, args=[[bound]]).start()
+while not server.started:
+    time.sleep(0.01)
+probe.note("serving", port=server.port)
+"""
+    server = spawn(sys.executable, "-c", script)
+    server.host, server.port = "127.0.0.1", server.event("serving")["port"]
+    assert server.get("/hello").status == 200
+
+
+def test_a_server_can_be_sent_to_another_process(spawn):
+    script = """
+import multiprocessing, servery
+server = servery.Server(servery.Config("basic:app", port=0, headers=[("x-a", "1")]))
+multiprocessing.get_context("spawn").Process(target=server.run).start()
+"""
+    server = spawn(sys.executable, "-c", script).listening()
+    assert server.get("/hello").headers["x-a"] == "1"
+
+
+def test_serve_stops_at_a_worker_limit_and_says_so(spawn):
+    script = """
+import asyncio, servery
+asyncio.run(servery.Server(servery.Config("basic:app", port=0, limit_worker_age=0.01)).serve())
+"""
+    server = spawn(sys.executable, "-c", script)
+    assert server.wait() == 0
+    assert "has reached its age limit" in server.stderr
+
+
+def test_tls_files_are_checked_before_the_import(command, tmp_path):
+    (tmp_path / "cert.pem").write_text("no certificate")
+    (tmp_path / "main.py").write_text("print('imported')")
+    run = command("main:app", "--ssl-certfile", "cert.pem")
+    assert (run.status, run.stdout) == (2, "")
+    assert "cert.pem" in run.stderr

@@ -37,6 +37,16 @@ impl Settings {
         Self(Arc::new(servery_cli::Settings { app: Some(app), python_objects, ..settings }))
     }
 
+    /// Raises `ValueError` if the TLS files cannot be used.
+    fn check_tls(&self) -> PyResult<()> {
+        self.0.tls().map(drop).map_err(value_error)
+    }
+
+    #[getter]
+    fn is_log_level_given(&self) -> bool {
+        self.0.is_log_level_given
+    }
+
     #[getter]
     fn environment(&self) -> Vec<(String, String)> {
         self.0.environment.clone()

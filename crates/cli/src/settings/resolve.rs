@@ -47,7 +47,9 @@ impl Resolved {
         let mut resolved = Self::merge(&[&files, &from_env_file, &variables, explicit], None)?;
         resolved.refuse_conflicts()?;
         notices.extend(resolved.without_effect());
+        let is_log_level_given = resolved.merged.contains("log_level");
         let settings = &mut resolved.settings;
+        settings.is_log_level_given = is_log_level_given;
         settings.workers = settings.workers.filter(|_| !settings.reload);
         settings.environment = environment.into_iter().collect();
         settings.notices = notices;

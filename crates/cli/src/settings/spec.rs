@@ -163,6 +163,8 @@ macro_rules! settings {
             pub environment: Vec<(String, String)>,
             /// Keywords that only Python can read, pickled for the workers.
             pub python_objects: Vec<u8>,
+            /// Whether `log_level` was given, and so wins over the levels of a `log_config`.
+            pub is_log_level_given: bool,
             /// Remarks on settings that have no effect, to be logged once. Workers get none.
             #[serde(skip)]
             pub notices: Vec<String>,
@@ -174,6 +176,7 @@ macro_rules! settings {
                     $($($field: $default,)+)+
                     environment: Vec::new(),
                     python_objects: Vec::new(),
+                    is_log_level_given: false,
                     notices: Vec::new(),
                 }
             }
