@@ -29,6 +29,13 @@ def test_a_file_arrives_whole_though_it_is_deleted_at_once(server, tmp_path, ver
         assert client.get(f"/file?%C3%A9{size}").body == content
 
 
+def test_the_path_may_be_absolute_or_relative(server, tmp_path):
+    for path in (tmp_path / "data", "data"):
+        (tmp_path / "data").write_bytes(b"content")
+        assert server.get(f"/file?{path}").body == b"content"
+        server.event("deleted", 2 if path == "data" else 1)
+
+
 def test_head_gives_the_length_alone(server, tmp_path):
     (tmp_path / "data").write_bytes(b"content")
     connection = server.connect()

@@ -108,7 +108,7 @@ async def slow_reader(name, receive, send):
 @route
 async def file(name, receive, send):
     """Sends a file with pathsend and deletes it at once."""
-    path = os.path.abspath(unquote(name))
+    path = unquote(name)
     sized = os.path.isfile(path)
     await send(start(headers=[(b"content-length", b"%d" % os.path.getsize(path))] if sized else []))
     await attempt(send, {"type": "http.response.pathsend", "path": path})

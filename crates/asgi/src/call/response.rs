@@ -146,8 +146,9 @@ impl Call {
     fn send_path(&self, message: &Message<'_>) -> PyResult<()> {
         let path: PathBuf = message.require(intern!(message.py(), "path"))?.extract()?;
         let named = |error: io::Error| io::Error::new(error.kind(), format!("{path:?}: {error}"));
-        if !path.is_absolute() || !path.metadata().map_err(named)?.is_file() {
-            return refuse(format_args!("{path:?} is not the absolute path of a regular file"));
+        // ASGI asks for an absolute path, but Starlette passes on whatever its user gave.
+        if !path.metadata().map_err(named)?.is_file() {
+            return refuse(format_args!("{path:?} is not a regular file"));
         }
         let file = File::open(&path).map_err(named)?;
         let length = file.metadata()?.len();
