@@ -82,9 +82,18 @@ def test_ranges_and_caching(server, site):
     assert get(range="bytes=-2", if_range=known["etag"]) == (206, b"89")
     assert get(range="bytes=50-")[0] == 416
     assert get(range="bytes=0-1,4-5") == (200, b"0123456789")
+    assert get(range="bytes=-50") == get(range="pages=1-2") == (200, b"0123456789")
+    assert server.get("/files/empty", headers={"range": "bytes=0-"}).status == 200
     (site / "a.css").write_bytes(b"changed")
     assert get(if_none_match=known["etag"]) == (200, b"changed")
     assert get(range="bytes=-2", if_range=known["etag"]) == (200, b"changed")
+
+
+def test_a_file_from_before_1970_is_served_without_a_date(server, site):
+    os.utime(site / "a.css", (-86400, -86400))
+    response = server.get("/files/a.css")
+    assert response.body == b"0123456789"
+    assert "last-modified" not in response.headers
 
 
 def test_files_are_served_while_python_cannot_run(server):
@@ -97,6 +106,8 @@ def test_files_are_served_while_python_cannot_run(server):
 def test_the_root_is_shared_with_the_app_and_the_longest_prefix_wins(serve, site):
     server = serve(APP, "--static", "/=site", "--static", "/docs/=site/bare")
     assert server.get("/a.css").body == b"0123456789"
+    offer = {"connection": "Upgrade", "upgrade": "h2c"}
+    assert server.get("/a.css", headers=offer).body == b"0123456789"
     assert server.get("/docs/x").body == b"x"
     assert server.get("/hello").body == b"Hello, world!"
     assert server.get("/.env").json()["path"] == "/.env"

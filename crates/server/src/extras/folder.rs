@@ -11,9 +11,13 @@ use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tokio::io::{AsyncRead, AsyncSeek, ReadBuf};
-use tower_http::services::fs::{Backend, File};
+use tower_http::services::fs::{self as served, Backend, File};
+
+/// From the epoch to the year 10000.
+const HTTP_DATES: Duration = Duration::from_secs(253_402_300_800);
 
 #[derive(Clone, Debug)]
 pub struct Folder {
@@ -62,16 +66,35 @@ impl Folder {
 
 impl Backend for Folder {
     type File = OpenFile;
-    type Metadata = Metadata;
+    type Metadata = Facts;
     type OpenFuture = Ready<io::Result<OpenFile>>;
-    type MetadataFuture = Ready<io::Result<Metadata>>;
+    type MetadataFuture = Ready<io::Result<Facts>>;
 
     fn open(&self, path: PathBuf) -> Self::OpenFuture {
         ready(self.open_file(&path))
     }
 
     fn metadata(&self, path: PathBuf) -> Self::MetadataFuture {
-        ready(self.inspect(&path))
+        ready(self.inspect(&path).map(Facts))
+    }
+}
+
+/// Metadata without a time that an HTTP date cannot express, on which tower-http panics.
+pub struct Facts(Metadata);
+
+impl served::Metadata for Facts {
+    fn is_dir(&self) -> bool {
+        self.0.is_dir()
+    }
+
+    fn modified(&self) -> io::Result<SystemTime> {
+        let time = self.0.modified()?;
+        let fits = time.duration_since(UNIX_EPOCH).is_ok_and(|age| age < HTTP_DATES);
+        fits.then_some(time).ok_or(ErrorKind::InvalidData.into())
+    }
+
+    fn len(&self) -> u64 {
+        self.0.len()
     }
 }
 
@@ -83,11 +106,11 @@ pub struct OpenFile {
 }
 
 impl File for OpenFile {
-    type Metadata = Metadata;
-    type MetadataFuture<'a> = Ready<io::Result<Metadata>>;
+    type Metadata = Facts;
+    type MetadataFuture<'a> = Ready<io::Result<Facts>>;
 
     fn metadata(&self) -> Self::MetadataFuture<'_> {
-        ready(Ok(self.metadata.clone()))
+        ready(Ok(Facts(self.metadata.clone())))
     }
 }
 

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use futures_util::FutureExt;
-use http::header::{CONTENT_TYPE, ETAG, IF_RANGE, LAST_MODIFIED, LOCATION, RANGE, UPGRADE};
+use http::header::{CONTENT_RANGE, CONTENT_TYPE, ETAG, IF_RANGE, LAST_MODIFIED, LOCATION, RANGE};
 use http::request::Parts;
 use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
 use http_body_util::Full;
@@ -14,6 +14,7 @@ use tower_http::services::fs::DefaultServeDirFallback;
 
 use super::folder::Folder;
 use super::{BoxBody, boxed};
+use crate::websocket::is_upgrade;
 
 /// A folder whose files are served under a path prefix.
 ///
@@ -78,14 +79,11 @@ pub fn respond(dirs: &[StaticDir], head: &Parts) -> Option<Response<BoxBody>> {
     })?;
     let shared = dir.prefix.is_empty();
     let reads = matches!(head.method, Method::GET | Method::HEAD);
-    if shared && (!reads || head.headers.contains_key(UPGRADE)) {
+    if shared && (!reads || is_upgrade(&head.headers)) {
         return None;
     }
     let mut response = dir.serve(path, head, true);
-    // tower-http ignores `If-Range`, and a resumed download would mix two versions of a file.
-    if let Some(version) = head.headers.get(IF_RANGE)
-        && ![ETAG, LAST_MODIFIED].iter().any(|name| response.headers().get(name) == Some(version))
-    {
+    if needs_whole_file(head, &response) {
         response = dir.serve(path, head, false);
     }
     match response.status() {
@@ -108,4 +106,19 @@ pub fn respond(dirs: &[StaticDir], head: &Parts) -> Option<Response<BoxBody>> {
         *kind = HeaderValue::from_bytes(&[kind.as_bytes(), b"; charset=utf-8"].concat()).ok()?;
     }
     Some(response)
+}
+
+/// Whether tower-http has applied a range that does not apply.
+fn needs_whole_file(head: &Parts, response: &Response<BoxBody>) -> bool {
+    let Some(range) = head.headers.get(RANGE) else { return false };
+    let headers = response.headers();
+    // It ignores `If-Range`, and a resumed download would mix two versions of a file.
+    let is_current =
+        |version| [ETAG, LAST_MODIFIED].iter().any(|n| headers.get(n) == Some(version));
+    // It refuses another unit, and a suffix that is longer than the file.
+    let has_start = matches!(range.as_bytes().strip_prefix(b"bytes="), Some([b'0'..=b'9', ..]));
+    !head.headers.get(IF_RANGE).is_none_or(is_current)
+        || (response.status() == StatusCode::RANGE_NOT_SATISFIABLE && !has_start)
+        // It claims to send the first byte of an empty file.
+        || headers.get(CONTENT_RANGE).is_some_and(|sent| sent == "bytes 0-0/0")
 }
