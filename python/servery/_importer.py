@@ -111,6 +111,8 @@ def _no_module(name: str, absent: str, attribute: str, setting: str) -> AppLoadE
     if near := _nearest(leaf, [module.name for module in pkgutil.iter_modules(places[:1])]):
         meant = absent.removesuffix(leaf) + near + name.removeprefix(absent)
         return _refusal(problem, f"did you mean {meant}:{attribute or 'app'}?")
+    if not (parent or os.path.exists(sys.path[0] or ".") or sys.path[0].endswith(".zip")):
+        return _refusal(problem, f"{sys.path[0]} does not exist; check --app-dir")
     if not parent and any(map(os.path.exists, [f"src/{leaf}", f"src/{leaf}.py"])):
         return _refusal(problem, "it is under src; add --app-dir src")
     return _refusal(problem, "run from the directory that holds it, or name that with --app-dir")

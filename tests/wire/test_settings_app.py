@@ -98,6 +98,10 @@ def test_a_wrong_name_gets_advice(serve, line, advice):
     assert "Traceback" not in server.stderr
 
 
+def test_a_missing_app_dir_is_named(command, tmp_path):
+    assert f"{tmp_path}/scr does not exist" in command("inner:app", "--app-dir", "scr").stderr
+
+
 def test_a_missing_module_says_where_it_looked(serve, tmp_path):
     server = serve("nowhere:app", wait=False)
     assert server.wait() == 3
