@@ -15,7 +15,7 @@ import marshal
 import os
 
 # Under --reload all of this is imported ahead of time, while the process waits for an edit.
-from servery import _importer, _native, _process, _session  # noqa: F401
+from servery import _importer, _logs, _native, _process, _session  # noqa: F401
 from servery._config import DEFAULT_LOG_CONFIG, Config
 from servery._server import Server
 
@@ -33,13 +33,18 @@ def main() -> int:
     settings, context, changed = assignment
     sys.path[:], sys.argv[:], script = marshal.loads(context)
     _forget_bytecode(changed)
+    # Settings that hold objects of the script's have to wait for it.
+    config = None if b"__main__" in settings.python_objects else Config.from_settings(settings)
     if script is not None:
+        if config is not None and config.log_config is DEFAULT_LOG_CONFIG:
+            # The script is often the app's module too, whose changes to the loggers must last.
+            _logs.configure(config)
         try:
             _importer.import_object(f"{script}:__name__", "the script")
         except _importer.AppLoadError as error:
             return _process.refuse(error)
         sys.modules["__main__"] = sys.modules[script]
-    config = Config.from_settings(settings)
+    config = config or Config.from_settings(settings)
     # A log configuration disables the loggers that exist before it, as a framework's then would.
     preloads = config.reload and config.log_config is DEFAULT_LOG_CONFIG
     return _process.run(Server(config), is_command=True, on_load=_advise if preloads else None)

@@ -279,3 +279,17 @@ def test_access_records_have_the_root_path(serve_with, flags, sent):
     server.get(sent + "?a")
     assert server.event("uvicorn.access")["args"][2] == "/api/x?a"
     server.log('"GET /api/x[?]a HTTP')
+
+
+def test_a_scripts_changes_last_in_its_workers(spawn, tmp_path):
+    script = """
+        import logging, servery
+        from basic import app
+        logging.getLogger("uvicorn.access").setLevel("WARNING")
+        if __name__ == "__main__":
+            servery.run("main:app", port=0, reload=True)
+    """
+    (tmp_path / "main.py").write_text(textwrap.dedent(script))
+    server = spawn(sys.executable, "main.py").listening()
+    assert server.get("/hello").status == 200
+    assert (server.stop(), server.stdout) == (0, "")
