@@ -26,7 +26,9 @@ def supervise(settings: _native.Settings, *, is_command: bool, script: str | Non
         _native.log_error(str(error))
         return _BAD_SETTINGS
     # The native handlers call whichever they displace, so these must do nothing.
-    handlers = {n: signal.signal(n, lambda *_: None) for n in _native.SUPERVISOR_SIGNALS}
+    # Log rotation sends the user signals, which uvicorn's supervisor also outlives.
+    taken = [*_native.SUPERVISOR_SIGNALS, signal.SIGUSR1, signal.SIGUSR2]
+    handlers = {n: signal.signal(n, lambda *_: None) for n in taken}
     # With -P, a file in the working directory cannot shadow what the worker itself imports.
     command = [sys.executable, *_interpreter_flags(), "-P", "-m", "servery._worker"]
     path = [entry for entry in sys.path if type(entry) is str]

@@ -139,6 +139,14 @@ def test_clients_are_refused_while_no_worker_can_start(serve, tmp_path):
     assert server.get("/who").json()["version"] == 3
 
 
+def test_the_supervisor_outlives_the_user_signals(serve):
+    server = serve(APP, "--workers", 1)
+    server.signal(signal.SIGUSR1)
+    server.signal(signal.SIGUSR2)
+    assert server.get().status == 200
+    assert server.stop() == 0
+
+
 def test_signals_add_and_remove_a_worker(serve):
     server = serve(APP, "--workers", 1)
     with Load(server.port, [http1, new_connections]):
