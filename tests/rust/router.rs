@@ -9,6 +9,7 @@ use axum::extract::ws::{Message, WebSocketUpgrade};
 use axum::{Extension, Router, routing::get};
 use servery_admission::{AdmissionLayer, StateLayer};
 use servery_server::listen::{Address, Listen};
+use servery_server::websocket;
 use servery_server::{Config, FatalBootError, Gate, Handle, Hook, Outcome, Server, State, Status};
 use tokio::runtime::Runtime;
 use tokio::sync::Semaphore;
@@ -86,12 +87,32 @@ async fn socket(
     })
 }
 
+async fn echo(
+    Extension(server): Extension<Handle>,
+    request: axum::extract::Request,
+) -> axum::response::Response {
+    let config = websocket::Config::default();
+    let handshake = match websocket::Handshake::from_request(&mut request.into_parts().0, &config) {
+        Ok(handshake) => handshake,
+        Err(rejection) => return rejection.response(),
+    };
+    let response = handshake.response(None);
+    tokio::spawn(async move {
+        let mut socket = handshake.upgrade(server.stopping()).await.unwrap();
+        while let Ok(message) = socket.receive().await {
+            _ = socket.send(message).await;
+        }
+    });
+    response
+}
+
 fn routes() -> Router {
     Router::new()
         .route("/", get(async || "hello"))
         .route("/held", get(held))
         .route("/job", get(job))
         .route("/socket", get(socket))
+        .route("/echo", get(echo))
         .route("/panic", get(async || -> () { panic!("a handler's own bug") }))
 }
 
@@ -237,6 +258,24 @@ fn a_stop_waits_for_a_websocket() {
     assert_eq!(socket.read().unwrap().to_text().unwrap(), "goodbye");
     drop(socket);
     assert_eq!(hosted.end().1, ["socket done", "pool down"]);
+}
+
+#[test]
+fn a_handler_can_use_the_servers_own_websockets() {
+    let hosted = Hosted::running(|_| {});
+    assert!(answer(ask(connect(hosted.address()), "/echo")).starts_with("HTTP/1.1 400"));
+    let stream = connect(hosted.address());
+    let (mut socket, _) = tungstenite::client("ws://localhost/echo", stream).unwrap();
+    for message in [tungstenite::Message::text("héllo"), vec![7; 8 << 20].into()] {
+        socket.send(message.clone()).unwrap();
+        assert!(socket.read().unwrap() == message);
+    }
+    hosted.stop();
+    let tungstenite::Message::Close(Some(close)) = socket.read().unwrap() else {
+        panic!("no close frame");
+    };
+    assert_eq!(u16::from(close.code), 1012);
+    assert_eq!(hosted.end().0.status, Status::Clean);
 }
 
 #[test]

@@ -191,7 +191,7 @@ def test_the_limits_are_those_of_http1(serve):
 
 
 def test_idle_and_silent_connections_time_out(serve):
-    server = serve("basic:app", "--timeout-keep-alive", 1, "--timeout-request-head", 1)
+    server = serve("basic:app", "--timeout-keep-alive", 2, "--timeout-request-head", 2)
     busy = Client(server.connect())
     stream = busy.start("/hold?work")
     idle, silent = Client(server.connect()), server.connect()
