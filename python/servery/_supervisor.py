@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import marshal
+import os
 import signal
 import sys
 
@@ -32,8 +33,9 @@ def supervise(settings: _native.Settings, *, is_command: bool, script: str | Non
     # With -P, a file in the working directory cannot shadow what the worker itself imports.
     command = [sys.executable, *_interpreter_flags(), "-P", "-m", "servery._worker"]
     path = [entry for entry in sys.path if type(entry) is str]
+    context = marshal.dumps((_directory_as_entered(), path, sys.argv, script))
     try:
-        return _native.supervise(settings, command, marshal.dumps((path, sys.argv, script)))
+        return _native.supervise(settings, command, context)
     finally:
         if not is_command:
             _native.release_name()
@@ -46,7 +48,6 @@ def main_script() -> str | None:
 
     Its top level may set up logging, or define a class that a `log_config` holds.
     """
-    import os
     from importlib.machinery import PathFinder
 
     main = sys.modules["__main__"]
@@ -58,6 +59,18 @@ def main_script() -> str | None:
         return main.__spec__.name
     found = PathFinder.find_spec(name) if name and "." not in name else None
     return name if found and found.origin and os.path.samefile(found.origin, file) else None
+
+
+def _directory_as_entered() -> str | None:
+    """The working directory with its links, so that workers follow a deploy that swaps one."""
+    entered = os.environ.get("PWD", "")
+    try:
+        if not (os.path.isabs(entered) and os.path.realpath(entered) == os.getcwd()):
+            entered = os.getcwd()
+    except OSError:
+        return None
+    # After `sudo -u` it may be out of reach, which an installed app does not mind.
+    return entered if os.access(entered, os.X_OK) else None
 
 
 def _configure_logs(settings: _native.Settings) -> None:

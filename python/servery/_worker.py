@@ -31,7 +31,13 @@ def main() -> int:
     if assignment is None:
         return 0
     settings, context, changed = assignment
-    sys.path[:], sys.argv[:], script = marshal.loads(context)
+    directory, sys.path[:], sys.argv[:], script = marshal.loads(context)
+    try:
+        if directory is not None:
+            os.chdir(directory)
+    except OSError as error:
+        problem = f"cannot enter the working directory {directory}: {error.strerror}"
+        return _process.refuse(_importer.AppLoadError(problem))
     _forget_bytecode(changed)
     # Settings that hold objects of the script's have to wait for it.
     config = None if b"__main__" in settings.python_objects else Config.from_settings(settings)

@@ -103,6 +103,21 @@ def test_a_bad_deploy_leaves_the_old_workers(serve, tmp_path, code, reason):
     assert server.stop() == 0
 
 
+def test_a_roll_follows_the_link_that_led_to_the_working_directory(serve, tmp_path):
+    current = tmp_path / "current"
+    for version in 1, 2:
+        (tmp_path / str(version)).mkdir()
+        deploy(tmp_path / str(version), version)
+    current.symlink_to("1")
+    server = serve(APP, "--workers", 1, cwd=current, env={"PWD": current})
+    current.unlink()
+    server.signal(signal.SIGHUP)
+    server.log("(?s)cannot enter the working directory.*keep serving")
+    current.symlink_to("2")
+    server.signal(signal.SIGHUP)
+    until(lambda: server.get("/who").json()["version"] == 2)
+
+
 def test_an_import_that_hangs_ends_the_roll(serve, tmp_path):
     server = serve(APP, "--workers", 1, "--timeout-worker-healthcheck", 0.2)
     deploy(tmp_path, 2, "probe.block('stuck')")
