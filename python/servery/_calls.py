@@ -22,9 +22,9 @@ _cancelled_by_us: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
 async def receive(call: Call | WebSocketCall) -> Message:
     # Not native, since that could only return a value by raising `StopIteration`, which is slow.
     # A message is taken only in the step that returns it, so cancelling this loses nothing.
-    while (message := call.poll()) is None:
-        await call.readable()
-    return message
+    while not isinstance(polled := call.poll(), dict):
+        await polled
+    return polled
 
 
 Call.receive = WebSocketCall.receive = receive  # type: ignore[method-assign, assignment]

@@ -108,12 +108,9 @@ impl Call {
         }
         Ok(received)
     }
-}
 
-#[pymethods]
-impl Call {
-    /// The next message, or `None` if the caller must await `readable()` first.
-    fn poll<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
+    /// The next message, or `None` if the caller must wait.
+    fn next_message<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
         // Never at the first message or the first disconnect: `Request.is_disconnected` asks inside
         // a cancelled scope, and takes any suspension for "still connected".
         let mut own = self.own.lock();
@@ -158,6 +155,14 @@ impl Call {
             state.inbound.readers.extend(waiters.into_iter().chain([waiter]));
             None
         })
+    }
+}
+
+#[pymethods]
+impl Call {
+    /// The next message, or a future to await before asking again.
+    fn poll(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
+        self.next_message(py)?.map_or_else(|| self.readable(py), |message| Ok(message.into()))
     }
 
     /// This is the app's `send`.

@@ -68,6 +68,7 @@ impl Owner {
 impl Process {
     #[new]
     fn new() -> Self {
+        keep_heap();
         Self(Arc::default())
     }
 
@@ -109,6 +110,19 @@ impl Process {
 }
 
 /// Takes a whole message: a headline, then perhaps a traceback, then perhaps a `help:` line.
+/// glibc hands a large freed block straight back to the kernel, so each request with a body of
+/// 100 KB would fault its pages in again. A `MALLOC_*` variable of the user's is left alone.
+fn keep_heap() {
+    #[cfg(target_env = "gnu")]
+    if !std::env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"MALLOC_")) {
+        // SAFETY: `mallopt` takes its own lock, and has no preconditions.
+        unsafe {
+            libc::mallopt(libc::M_MMAP_THRESHOLD, 8 << 20);
+            libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
+        }
+    }
+}
+
 #[pyfunction]
 pub fn log_error(message: &str) {
     let (message, help) =

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use pyo3::types::PyDict;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyDict, PyList};
 use pyo3::{intern, prelude::*};
 
 use crate::mailbox::{Waiter, Work};
@@ -101,7 +102,8 @@ impl Turns {
         py: Python<'_>,
         enlist: impl FnOnce(Waiter) -> Option<Waiter>,
     ) -> PyResult<Waiter> {
-        let future = self.event_loop.call_method0(py, intern!(py, "create_future"))?;
+        static FUTURE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let future = FUTURE.import(py, "asyncio", "Future")?.call0()?.unbind();
         if let Some(waiter) = enlist(future.clone_ref(py)) {
             self.standby.engine.mailbox.inbox.lock().push(Work::Wake(waiter));
             self.request(py)?;
@@ -110,11 +112,23 @@ impl Turns {
     }
 }
 
-pub fn resolve(waiter: &Bound<'_, PyAny>) -> PyResult<()> {
-    if !is_done(waiter)? {
-        waiter.call_method1(intern!(waiter.py(), "set_result"), (waiter.py().None(),))?;
-    }
-    Ok(())
+/// Resolves the future and runs its task's next step at once. Left to the loop, that step would
+/// come an iteration later, and miss the write that ends this turn.
+pub fn resume(waiter: &Bound<'_, PyAny>) -> PyResult<()> {
+    let py = waiter.py();
+    let set_result = || waiter.call_method1(intern!(py, "set_result"), (py.None(),)).map(drop);
+    // Private, but a future without it, or with other than one callback, still gets resolved.
+    let callbacks = waiter.getattr(intern!(py, "_callbacks")).ok();
+    let only = callbacks.and_then(|callbacks| {
+        let callbacks = callbacks.cast_into::<PyList>().ok().filter(|list| list.len() == 1)?;
+        callbacks.get_item(0).ok()?.extract::<(Bound<'_, PyAny>, Bound<'_, PyAny>)>().ok()
+    });
+    let Some((step, context)) = only else {
+        return if is_done(waiter)? { Ok(()) } else { set_result() };
+    };
+    waiter.call_method1(intern!(py, "remove_done_callback"), (&step,))?;
+    set_result()?;
+    context.call_method1(intern!(py, "run"), (step, waiter)).map(drop)
 }
 
 fn is_done(waiter: &Bound<'_, PyAny>) -> PyResult<bool> {

@@ -136,11 +136,8 @@ impl WebSocketCall {
             None => self.http.exchange.state.lock().is_over(),
         }
     }
-}
 
-#[pymethods]
-impl WebSocketCall {
-    fn poll<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
+    fn next_message<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
         if !self.has_connected.swap(true, Relaxed) {
             return message::connect(py).map(Some);
         }
@@ -180,6 +177,14 @@ impl WebSocketCall {
             channel.readers = waiters;
             None
         })
+    }
+}
+
+#[pymethods]
+impl WebSocketCall {
+    /// The next message, or a future to await before asking again.
+    fn poll(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
+        self.next_message(py)?.map_or_else(|| self.readable(py), |message| Ok(message.into()))
     }
 
     /// This is the app's `send`.

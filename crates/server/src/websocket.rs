@@ -22,6 +22,7 @@
 //! }
 //! ```
 
+mod alarm;
 mod deflate;
 mod handshake;
 mod reader;

@@ -13,6 +13,9 @@ use super::Call;
 use crate::exchange::{Outbound, Stage, State};
 use crate::message::{self, Message, refuse};
 
+/// Room for these at once spares an HTTP/2 response's map from growing twice.
+const USUAL_HEADERS: usize = 6;
+
 impl Call {
     /// Locks the exchange if a message of this kind is due. `None` if the client has gone.
     #[inline]
@@ -62,6 +65,7 @@ impl Call {
     pub fn start_response(&self, message: &Message<'_>) -> PyResult<()> {
         let status = message.status()?;
         let mut headers = self.own.lock().spare_headers.take().unwrap_or_default();
+        headers.reserve(USUAL_HEADERS);
         let length = message.headers(&mut headers)?;
         let has_trailers = message.flag(intern!(message.py(), "trailers"))?;
         let log_context = crate::logs::access_context(message.py());

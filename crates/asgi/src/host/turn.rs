@@ -29,14 +29,11 @@ impl Host {
 
         let mut batch = std::mem::take(&mut *host.spare_batch.lock());
         std::mem::swap(&mut batch, &mut mailbox.inbox.lock());
-        let (mut has_factory, mut failure, mut has_woken) = (None, None, false);
+        let (mut has_factory, mut failure) = (None, None);
         for work in batch.drain(..) {
             let result = match work {
                 Work::Start(head, exchange) => Self::start(this, head, exchange, &mut has_factory),
-                Work::Wake(waiter) => {
-                    has_woken = true;
-                    turns::resolve(&waiter.into_bound(py))
-                }
+                Work::Wake(waiter) => turns::resume(&waiter.into_bound(py)),
                 Work::Run(work) => work(py),
             };
             // The rest of the batch must not be lost with it.
@@ -48,9 +45,7 @@ impl Host {
             has_more = standby.tick().has_more;
         }
         host.turns.end();
-        // Tasks that were woken are about to send. A turn queued behind them runs in the same
-        // iteration of the loop as they do.
-        if has_more || has_woken || !mailbox.inbox.lock().is_empty() {
+        if has_more || !mailbox.inbox.lock().is_empty() {
             host.turns.request(py)?;
         }
         failure.map_or(Ok(()), Err)

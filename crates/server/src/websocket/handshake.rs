@@ -9,6 +9,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Ver
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
+use super::alarm::Alarm;
 use super::deflate::Deflate;
 use super::{Config, WebSocket};
 
@@ -96,7 +97,7 @@ impl Handshake {
         stop: impl Future<Output = ()> + Send + 'static,
     ) -> impl Future<Output = hyper::Result<WebSocket>> + Send {
         let Self { upgrade, deflate, config, .. } = self;
-        let stop = Box::pin(stop);
+        let stop = Alarm::new(stop);
         async move { Ok(WebSocket::new(TokioIo::new(upgrade.await?), &config, deflate, stop)) }
     }
 }

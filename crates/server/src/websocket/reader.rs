@@ -1,12 +1,12 @@
 //! Joins a client's frames into messages. It holds no buffer while the socket is idle.
 
 use std::io::Cursor;
-use std::mem;
+use std::mem::{self, MaybeUninit};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use tokio::io::AsyncRead;
+use tokio::io::{AsyncRead, ReadBuf};
 use tokio_util::io::poll_read_buf;
 use tungstenite::protocol::frame::FrameHeader;
 use tungstenite::protocol::frame::coding::{Control, Data, OpCode};
@@ -94,8 +94,13 @@ impl Reader {
             }
             poll_read_buf(Pin::new(io), cx, &mut (&mut self.payload).limit(missing))
         } else {
-            self.input.reserve(READ_SIZE);
-            poll_read_buf(Pin::new(io), cx, &mut self.input)
+            // On the stack, since most polls find nothing and an idle socket keeps no buffer.
+            let mut space = [MaybeUninit::uninit(); READ_SIZE];
+            let mut buffer = ReadBuf::uninit(&mut space);
+            Pin::new(io).poll_read(cx, &mut buffer).map_ok(|()| {
+                self.input.extend_from_slice(buffer.filled());
+                buffer.filled().len()
+            })
         };
         if read.is_pending() && self.input.is_empty() {
             self.input = BytesMut::new();

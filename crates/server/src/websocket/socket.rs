@@ -8,8 +8,9 @@ use std::time::Duration;
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::time::{Instant, Sleep, sleep};
+use tokio::time::{Instant, sleep};
 
+use super::alarm::Alarm;
 use super::deflate::Deflate;
 use super::reader::{Event, Reader};
 use super::writer::Writer;
@@ -21,8 +22,6 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The same once the server is stopping, when a silent peer must not hold it up.
 const STOP_TIMEOUT: Duration = Duration::from_millis(500);
 
-type Stop = Pin<Box<dyn Future<Output = ()> + Send>>;
-
 /// A message-level socket. Pings and the stop notice are handled while a method is being awaited.
 pub struct WebSocket<IO = TokioIo<Upgraded>> {
     io: IO,
@@ -30,9 +29,9 @@ pub struct WebSocket<IO = TokioIo<Upgraded>> {
     writer: Writer,
     config: Config,
     /// `None` once it has resolved.
-    stop: Option<Stop>,
+    stop: Option<Alarm>,
     /// Its meaning depends on `state`.
-    timer: Option<Pin<Box<Sleep>>>,
+    timer: Option<Alarm>,
     /// A write has failed. What the peer sent before that is still read.
     broken: bool,
     state: State,
@@ -57,7 +56,7 @@ enum Step {
 }
 
 impl<IO: AsyncRead + AsyncWrite + Unpin> WebSocket<IO> {
-    pub(super) fn new(io: IO, config: &Config, deflate: Option<Deflate>, stop: Stop) -> Self {
+    pub(super) fn new(io: IO, config: &Config, deflate: Option<Deflate>, stop: Alarm) -> Self {
         Self {
             io,
             reader: Reader::new(config.max_size, deflate.is_some()),
@@ -254,15 +253,15 @@ impl<IO: AsyncRead + AsyncWrite + Unpin> WebSocket<IO> {
 
     /// Ready once, when the stop notice comes.
     fn poll_stop(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let stopped = self.stop.take_if(|stop| stop.as_mut().poll(cx).is_ready());
+        let stopped = self.stop.take_if(|stop| stop.poll(cx).is_ready());
         stopped.map_or(Poll::Pending, |_| Poll::Ready(()))
     }
 
     fn poll_timer(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.timer.as_mut().map_or(Poll::Pending, |timer| timer.as_mut().poll(cx))
+        self.timer.as_mut().map_or(Poll::Pending, |timer| timer.poll(cx))
     }
 }
 
-fn timer(duration: Option<Duration>) -> Option<Pin<Box<Sleep>>> {
-    duration.map(|duration| Box::pin(sleep(duration)))
+fn timer(duration: Option<Duration>) -> Option<Alarm> {
+    duration.map(|duration| Alarm::new(sleep(duration)))
 }
