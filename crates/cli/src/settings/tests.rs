@@ -88,7 +88,8 @@ fn no_two_settings_share_a_name() {
 #[test]
 fn printed_settings_read_back_the_same() {
     let line = "--port 1 --header a:\"b\\ --uds s --uds-mode 060 --limit-request-body 1.5MB \
-                --limit-worker-age 90.5m --ws-ping-interval 0 --root-path 007 --static /s=/ a:b";
+                --limit-worker-age 90.5m --ws-ping-interval 0 --root-path 007 --static /s=/ \
+                --log-level info a:b";
     let first = resolve(line, &[]).unwrap();
     let second = resolve("", &[("servery.toml", first.to_string().as_bytes())]).unwrap();
     let json = |settings: &Settings| serde_json::to_string(settings).unwrap();
