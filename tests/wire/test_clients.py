@@ -88,3 +88,11 @@ def test_chromium(server, spawn, tmp_path):
     }
     server.event("http.disconnect")
     assert server.stop() == 0
+
+
+@pytest.mark.full
+def test_curl_gets_an_answer_that_comes_before_its_http2_upload_ends(serve):
+    server = serve("streams:app", "--limit-request-body", 1000)
+    curl = ["curl", "-sS", "--noproxy", "*", "--http2-prior-knowledge", "-w", "%{http_code}"]
+    sent = run(*curl, "--data-binary", "@-", server.url + "/echo", stdin=bytes(5 << 20))
+    assert sent.endswith(b"413")

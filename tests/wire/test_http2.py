@@ -160,6 +160,13 @@ def test_an_unread_upload_does_not_stall_the_connection(server, client):
     assert client.response(unread).json() == sent
 
 
+def test_an_upload_that_goes_on_after_its_answer_is_reset_without_error(client):
+    stream = client.start("/hello", method="POST", end=False)
+    assert client.response(stream).status == 200
+    client.until(lambda: client.streams[stream].reset is not None)
+    assert client.streams[stream].reset == 0
+
+
 def test_a_download_that_makes_no_progress_is_given_up(serve):
     client = Client(serve("basic:app", "--timeout-progress", 0.2).connect())
     client.stalled.add(stream := client.start("/bytes?5000000"))

@@ -10,11 +10,15 @@ use bytes::Bytes;
 use http::header::EXPECT;
 use http::{Version, request::Parts};
 use http_body::{Body, Frame, SizeHint};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 
 use super::patience::Patience;
 use super::registry::{Connection, Flag, Open};
 use crate::{Limits, Refusal};
+
+/// How long an HTTP/2 client has to notice an early response before its upload is reset.
+const RESET_DELAY: Duration = Duration::from_secs(1);
 
 type Polled = Poll<Option<Result<Frame<Bytes>, Refusal>>>;
 
@@ -137,13 +141,22 @@ impl Drop for RequestBody {
     #[inline]
     fn drop(&mut self) {
         let Some(upload) = self.0.take() else { return };
-        let Some(Open(connection)) = &upload.open else { return };
+        let Some(Open(connection)) = &upload.open else { return delay_reset(upload.incoming) };
         connection.has_unread_input.set(true);
         if !upload.news.awaits_continue.get() {
             *connection.unread_body.lock() = Some(upload.incoming);
             connection.wake();
         }
     }
+}
+
+/// Dropping an HTTP/2 body resets its stream, and some clients then lose the response (curl 7.88).
+fn delay_reset(mut incoming: Incoming) {
+    let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+    runtime.spawn(async move {
+        let discard = async { while let Some(Ok(_)) = incoming.frame().await {} };
+        _ = tokio::time::timeout(RESET_DELAY, discard).await;
+    });
 }
 
 /// Reads a dropped body to its end, so that the connection can be used again.
