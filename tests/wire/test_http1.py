@@ -212,3 +212,23 @@ def test_an_upload_waits_for_an_app_that_does_not_read(server):
     server.open("read")
     upload.send(left)
     assert upload.response().json() == 64 * MIB
+
+
+def test_a_client_that_ends_its_input_with_its_request_gets_a_prompt_answer(server):
+    def answer():
+        with server.connect() as connection:
+            # Corked, so that the request and the end arrive in one segment.
+            connection.socket.send(request("/hello"), socket.MSG_MORE)
+            connection.socket.shutdown(socket.SHUT_WR)
+            return connection.rest()
+
+    # A busy machine can make any one answer late.
+    assert any(answer().endswith(b"Hello, world!") for _ in range(100))
+
+
+def test_a_body_in_many_tiny_chunks_arrives_whole(server):
+    body = bytes(range(100))
+    upload = server.connect().start(
+        "/echo", headers=CHUNKED, body=b"".join(chunked(bytes([b])) for b in body) + chunked(b"")
+    )
+    assert upload.response().body == body

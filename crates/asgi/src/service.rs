@@ -22,6 +22,8 @@ use crate::exchange::{Exchange, HIGH_WATER, Stage, State};
 use crate::mailbox::{Mailbox, Work};
 
 const FILE_CHUNK: usize = 256 * 1024;
+/// Each unread chunk of a request, however small, may keep a whole read buffer alive.
+const MOST_CHUNKS: usize = 16;
 
 /// Queues each request for the loop thread, which runs the app in a task of its own.
 #[derive(Clone)]
@@ -76,6 +78,9 @@ fn pump(
                 let chunk = frame.and_then(|frame| frame.ok()?.into_data().ok());
                 inbound.length += chunk.as_ref().map_or(0, Bytes::len);
                 inbound.chunks.extend(chunk.filter(|chunk| !chunk.is_empty()));
+                if inbound.chunks.len() > MOST_CHUNKS {
+                    inbound.chunks = vec![inbound.chunks.concat().into()];
+                }
                 inbound.is_ended = body.is_end_stream();
                 if inbound.is_ended || inbound.length > 0 {
                     inbound.is_wanted = false;

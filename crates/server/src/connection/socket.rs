@@ -22,6 +22,8 @@ const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
 const JOIN_LIMIT: usize = 4096;
 /// How many times in one progress timeout the kernel's queue is looked at.
 const STALL_CHECKS: u32 = 4;
+/// How long a request that came together with the end of its client's input has for its response.
+const HALF_CLOSE_GRACE: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
 pub(crate) struct Socket {
@@ -35,6 +37,9 @@ pub(crate) struct Socket {
     next_unsent_check: Patience,
     /// The kernel's queue at the last check, and how many checks in a row have seen just that.
     stall: (libc::c_int, u32),
+    /// No read has had to wait since the last bytes came.
+    is_fresh: bool,
+    half_close: Patience,
 }
 
 impl Socket {
@@ -43,8 +48,19 @@ impl Socket {
         registration: Registration,
         progress_timeout: Duration,
     ) -> Self {
-        let (opening, patience, next_unsent_check, stall) = Default::default();
-        Self { registration, stream, opening, progress_timeout, patience, next_unsent_check, stall }
+        let (opening, patience, next_unsent_check, stall, is_fresh, half_close) =
+            Default::default();
+        Self {
+            registration,
+            stream,
+            opening,
+            progress_timeout,
+            patience,
+            next_unsent_check,
+            stall,
+            is_fresh,
+            half_close,
+        }
     }
 
     /// Reads until the first bytes tell whether they begin HTTP/2. They will be read again.
@@ -144,8 +160,15 @@ impl AsyncRead for Socket {
         }
         let before = buffer.filled().len();
         if Pin::new(&mut self.stream).poll_read(cx, buffer)?.is_pending() {
+            self.is_fresh = false;
             return self.wait(cx);
         }
+        let is_end = buffer.filled().len() == before;
+        // `nc -N` ends its input with its request, and hyper would take that for a disconnect.
+        if is_end && self.is_fresh && self.registration.connection.open.load(Relaxed) > 0 {
+            ready!(self.half_close.poll_expired(cx, HALF_CLOSE_GRACE));
+        }
+        self.is_fresh = !is_end;
         let connection = &self.registration.connection;
         connection.reads.beat();
         // Some clients end a body with a spare line break, which begins no request.
