@@ -10,30 +10,36 @@ import contextvars
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
+    import weakref
     from collections.abc import Coroutine
 
     from servery._session import Session
 
 _T = TypeVar("_T")
 
-session: contextvars.ContextVar[Session] = contextvars.ContextVar("servery")
+# It is set but dead for code that outlives its server.
+session: contextvars.ContextVar[weakref.ref[Session]] = contextvars.ContextVar("servery")
 sessions: list[Session] = []
 _untracked: set[asyncio.Task[Any]] = set()
 
 
 def _find() -> Session | None:
     # A plain thread has no context, which is no problem while there is only one server.
-    return session.get(None) or next(reversed(sessions), None)
+    own = session.get(None)
+    return own() if own else next(reversed(sessions), None)
 
 
 def phase() -> str:
     """`starting`, `running`, `delaying`, `retiring`, `stopping`, `quitting` or `stopped`."""
-    return found.host.phase if (found := _find()) else "running"
+    if found := _find():
+        return found.host.phase
+    return "stopped" if session.get(None) else "running"
 
 
 async def stopping() -> None:
     """Returns when long-lived work, such as an event stream, should wind up."""
-    await (found.notice if (found := _find()) else asyncio.Event()).wait()
+    if phase() != "stopped":
+        await (found.notice if (found := _find()) else asyncio.Event()).wait()
 
 
 def background(work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:

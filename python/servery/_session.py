@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import os
+import weakref
 from typing import TYPE_CHECKING, Any
 
 from servery import _calls, _current, _hooks, _logs, _native
@@ -17,7 +18,10 @@ if TYPE_CHECKING:
 
 
 class Session:
-    """Make it on the loop. Raises `AppLoadError`, or `ValueError` for a bad setting."""
+    """Make it on the loop. Raises `AppLoadError`, or `ValueError` for a bad setting.
+
+    Whatever the host keeps refers to this weakly: the collector cannot see a cycle through it.
+    """
 
     def __init__(self, config: Config, *, is_check: bool = False) -> None:
         self.config = config
@@ -42,12 +46,13 @@ class Session:
 
         jitter = random.SystemRandom().randint(0, self.config.limit_max_requests_jitter)
         left = self.config.limit_max_requests + jitter
+        session: Session = weakref.proxy(self)
 
         async def counted(scope: Any, receive: Any, send: Any) -> None:
             nonlocal left
             left -= 1
             if left == 0:
-                self.host.stop()
+                session.host.stop()
             await app(scope, receive, send)
 
         return counted
@@ -59,7 +64,7 @@ class Session:
         # What the app set at import stays visible to requests, and what they set stays theirs.
         is_reset = self.config.reset_contextvars
         context = contextvars.Context() if is_reset else contextvars.copy_context()
-        context.run(_current.session.set, self)
+        context.run(_current.session.set, weakref.ref(self))
         _current.sessions.append(self)
         try:
             context.run(self.host.attach)

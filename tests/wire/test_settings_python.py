@@ -213,3 +213,24 @@ def test_tls_files_are_checked_before_the_import(command, tmp_path):
     run = command("main:app", "--ssl-certfile", "cert.pem")
     assert (run.status, run.stdout) == (2, "")
     assert "cert.pem" in run.stderr
+
+
+@pytest.mark.parametrize("keywords", ["", "limit_max_requests=9"])
+def test_servers_that_have_ended_keep_no_descriptors(spawn, keywords):
+    script = f"""
+import asyncio, gc, os, basic, servery
+async def serve_briefly():
+    server = servery.Server(servery.Config(basic.app, port=0, {keywords}))
+    serving = asyncio.create_task(server.serve())
+    while not server.started:
+        await asyncio.sleep(0.01)
+    server.should_exit = True
+    await serving
+for _ in range(3):
+    asyncio.run(serve_briefly())
+    gc.collect()
+    print(len(os.listdir("/dev/fd")))
+"""
+    program = spawn(sys.executable, "-c", script)
+    assert program.wait() == 0
+    assert len(set(program.stdout.split())) == 1
