@@ -8,7 +8,7 @@ import faulthandler
 import os
 import signal
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from servery import _admin, _logs, _loops, _native
 from servery._importer import AppLoadError
@@ -19,12 +19,24 @@ if TYPE_CHECKING:
 
     from servery._server import Server
 
+_T = TypeVar("_T")
+
 _BAD_SETTINGS = 2
 _NEVER_READY = 3
 # For tasks that the app started by itself. The watchdog allows a second for the whole exit.
 _LEFTOVER_SECONDS = 0.5
 
 _displaced_handlers: dict[int, Any] = {}
+
+
+class _Serving(asyncio.Task[_native.Outcome]):
+    """Apps cancel every task as their way to exit. This one stops the server, and sees it out."""
+
+    server: Server
+
+    def cancel(self, msg: Any = None) -> bool:
+        self.server.should_exit = True
+        return False
 
 
 def run(
@@ -52,9 +64,10 @@ def run(
             loop = _loops.new_event_loop(server.config)
             asyncio.set_event_loop(loop)
             try:
-                serving = loop.create_task(
-                    server._serve(sockets, process, admin, is_check=is_check)
+                serving = _Serving(
+                    server._serve(sockets, process, admin, is_check=is_check), loop=loop
                 )
+                serving.server = server
                 outcome = _run_to_the_end(loop, serving, server)
                 if is_check and server._session:
                     from servery import _check
@@ -62,7 +75,7 @@ def run(
                     print(_check.report(server._session, outcome), flush=True)
                 return outcome.status
             finally:
-                _close(loop)
+                _close(loop, server)
     except AppLoadError as error:
         return refuse(error)
     except ValueError as error:
@@ -82,20 +95,18 @@ def refuse(error: AppLoadError) -> int:
     return _NEVER_READY
 
 
-def _run_to_the_end(
-    loop: asyncio.AbstractEventLoop, serving: asyncio.Task[_native.Outcome], server: Server
-) -> _native.Outcome:
-    serving.add_done_callback(lambda _: loop.stop())
-    while not serving.done():
+def _run_to_the_end(loop: asyncio.AbstractEventLoop, task: asyncio.Task[_T], server: Server) -> _T:
+    task.add_done_callback(lambda _: loop.stop())
+    while not task.done():
         # A task of the app's, or its signal handler, asks to exit or stops the loop. Drain first.
         with contextlib.suppress(SystemExit, KeyboardInterrupt):
             loop.run_forever()
-        if not serving.done():
+        if not task.done():
             server.should_exit = True
-    return serving.result()
+    return task.result()
 
 
-def _close(loop: asyncio.AbstractEventLoop) -> None:
+def _close(loop: asyncio.AbstractEventLoop, server: Server) -> None:
     async def wind_up() -> None:
         leftovers = asyncio.all_tasks() - {asyncio.current_task()}
         for task in leftovers:
@@ -105,7 +116,7 @@ def _close(loop: asyncio.AbstractEventLoop) -> None:
         await loop.shutdown_asyncgens()
 
     try:
-        loop.run_until_complete(wind_up())
+        _run_to_the_end(loop, loop.create_task(wind_up()), server)
     finally:
         asyncio.set_event_loop(None)
         loop.close()

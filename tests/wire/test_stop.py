@@ -69,6 +69,30 @@ def test_an_app_that_takes_the_signal_cannot_prevent_a_stop(serve):
     assert serve("draining:takes_over_signals").stop() == 0
 
 
+def test_an_app_that_takes_the_signal_while_serving_cannot_either(server):
+    server.get("/take-signal")
+    assert server.stop() == 0
+    assert "own handler" in server.story
+
+
+def test_an_app_that_cancels_every_task_gets_a_clean_stop(serve):
+    server = serve("draining:app", "--lifespan", "off")
+    assert server.get("/cancel-all").status == 200
+    assert server.wait() == 0
+
+
+def test_a_leftover_task_may_stop_the_loop_as_it_is_cancelled(server):
+    server.get("/own-task")
+    assert server.stop() == 0
+
+
+def test_an_upgrade_that_nobody_took_holds_nothing_up(serve):
+    server = serve("draining:agrees_to_anything", "--shutdown-timeout", NEVER)
+    tunnel = server.connect().start("localhost:1", method="CONNECT")
+    assert (tunnel.head().status, tunnel.rest()) == (200, b"")
+    assert server.stop() == 0
+
+
 def test_the_delay_serves_as_usual_while_health_fails(serve):
     server = serve("draining:app", "--drain-delay", NEVER, "--health-path", "/healthz")
     kept = server.connect()
@@ -157,6 +181,20 @@ def test_idle_and_silent_connections_hold_nothing_up(server):
     idle.get("/hello")
     assert server.stop() == 0
     assert (silent.rest(), idle.rest()) == (b"", b"")
+
+
+def test_a_stop_waits_for_a_response_that_only_the_kernel_holds(server):
+    connection = server.connect(receive_buffer=4096).start("/bytes?30000")
+    response = connection.head()
+    idle = server.connect()
+    idle.get("/hello")
+    begin_stop(server)
+    assert idle.rest() == b""
+    # A closed socket would answer this with a reset, and drop what it had not sent.
+    connection.start("/hello")
+    assert len(connection.body(response).body) == 30000
+    assert connection.response().status == 503
+    assert server.wait() == 0
 
 
 def test_a_slow_reader_gets_all_that_the_app_sent(server):

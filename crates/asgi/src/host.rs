@@ -119,6 +119,8 @@ impl Host {
     fn answer_doorbell(this: &Bound<'_, Self>) -> PyResult<()> {
         if !this.get().is_forked.load(Relaxed) {
             this.get().turns.standby.answer_doorbell();
+            // Libraries install handlers from their own tasks too, long after startup.
+            servery_cli::signals::reclaim();
         }
         Self::turn(this).and(crate::logs::refresh(this.py()))
     }

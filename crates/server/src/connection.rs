@@ -124,7 +124,7 @@ impl Shared {
         let ending = ending.await;
         let Some(parts) = http.into_parts() else {
             // The upgraded socket's owner decides when it is done.
-            return self.registry.set_holding(&connection, true);
+            return self.registry.hold_until_closed(&connection);
         };
         let mut transport = parts.io.into_inner();
         drop(parts.service);

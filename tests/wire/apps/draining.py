@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import contextlib
+import ctypes
 import os
 import signal
 import subprocess
@@ -183,3 +184,45 @@ async def takes_over_signals(scope, receive, send):
     if scope["type"] == "lifespan":
         signal.signal(signal.SIGTERM, lambda *_: None)
     await app(scope, receive, send)
+
+
+async def agrees_to_anything(scope, receive, send):
+    await send(start())
+    await send(part(more=False))
+
+
+@route
+async def take_signal(_, receive, send):
+    """Installs a handler late, as a bot's polling task does. Answers once it has been displaced."""
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, probe.note, "own handler")
+    ours = ctypes.pythonapi.PyOS_getsig(signal.SIGTERM)
+    while ctypes.pythonapi.PyOS_getsig(signal.SIGTERM) == ours:
+        await asyncio.sleep(0.01)
+    await reply(send)
+
+
+@route
+async def cancel_all(_, receive, send):
+    for task in asyncio.all_tasks() - {asyncio.current_task()}:
+        task.cancel()
+    await servery.stopping()
+    await reply(send)
+
+
+@route
+async def own_task(_, receive, send):
+    async def run_as_if_the_loop_were_mine():
+        try:
+            await wait_for_ever()
+        finally:
+            asyncio.get_running_loop().stop()
+
+    own_task.kept = asyncio.create_task(run_as_if_the_loop_were_mine())
+    await reply(send)
+
+
+@route
+async def fork_and_exit(_, receive, send):
+    if (child := os.fork()) == 0:
+        raise SystemExit(5)
+    await reap(child, receive, send)

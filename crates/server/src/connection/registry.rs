@@ -69,6 +69,12 @@ impl Registry {
         }
     }
 
+    /// Makes a drain wait until the connection's socket is dropped, unless that has happened.
+    pub(crate) fn hold_until_closed(&self, connection: &Connection) {
+        let _listing = self.connections.lock();
+        self.set_holding(connection, !connection.is_unlisted.get());
+    }
+
     /// Waits until every connection is closed or has nothing that closing it would lose.
     pub(crate) async fn settled(&self) {
         _ = self.holding.subscribe().wait_for(|count| *count == 0).await;
@@ -101,7 +107,9 @@ pub(crate) struct Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.registry.connections.lock().remove(self.key);
+        let mut connections = self.registry.connections.lock();
+        connections.remove(self.key).is_unlisted.set(true);
+        drop(connections);
         self.registry.set_holding(&self.connection, false);
     }
 }
@@ -112,6 +120,7 @@ pub(crate) struct Connection {
     fd: RawFd,
     waker: Mutex<Option<Waker>>,
     holds: AtomicBool,
+    is_unlisted: Flag,
     /// Live [`Open`] guards.
     pub(super) open: AtomicU32,
     /// HTTP/2 responses with data that the peer's window has not let out.

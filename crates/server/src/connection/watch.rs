@@ -146,7 +146,7 @@ impl Watch {
             Order::Drain(leave, began) => {
                 self.connection.is_draining.set(true);
                 let mut release = self.release(leave, began);
-                if self.is_http2 && release.is_some() && self.connection.has_unsent_output() {
+                if release.is_some() && self.connection.has_unsent_output() {
                     (self.since, self.was_awaited) = (now, true);
                     (deadline, release) = (None, Some(now + UNSENT_CHECK.into()));
                 }
