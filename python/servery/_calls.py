@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import os
+import sys
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from servery import _logs, _sending
 from servery._native import Call, WebSocketCall, log_error
@@ -34,6 +36,7 @@ _sending.mark_as_async(WebSocketCall)
 
 def runner(app: ASGIApp) -> Callable[[Call | WebSocketCall, Message], Coroutine[Any, Any, None]]:
     """The function whose coroutine is a request's task."""
+    pid = os.getpid()
 
     async def run(call: Call | WebSocketCall, scope: Message) -> None:
         try:
@@ -42,6 +45,8 @@ def runner(app: ASGIApp) -> Callable[[Call | WebSocketCall, Message], Coroutine[
             raise
         # `sys.exit()` in a handler too: it fails the request, not the server.
         except BaseException as error:
+            if isinstance(error, SystemExit) and os.getpid() != pid:
+                _exit_child(error.code)
             is_cancelled = isinstance(error, asyncio.CancelledError)
             try:
                 is_routine = isinstance(call, WebSocketCall) and call.fail(error)
@@ -59,6 +64,16 @@ def runner(app: ASGIApp) -> Callable[[Call | WebSocketCall, Message], Coroutine[
                 log_error(complaint)
 
     return run
+
+
+def _exit_child(code: object) -> NoReturn:
+    """Ends a child that a handler forked. Unwinding would run the parent's loop and its tasks."""
+    try:
+        if not isinstance(code, int | None):
+            print(code, file=sys.stderr)
+        sys.stdout.flush()
+    finally:
+        os._exit(code if isinstance(code, int) else int(code is not None))
 
 
 def cancel(tasks: dict[int, asyncio.Task[Any]]) -> None:

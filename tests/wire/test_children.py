@@ -23,6 +23,10 @@ def test_a_signal_to_a_child_ends_only_the_child(serve, route):
     assert server.stop() == 0
 
 
+def test_a_forked_child_that_exits_does_not_go_on_as_a_second_server(serve):
+    assert serve("draining:app").get("/fork-and-exit").json() == 5
+
+
 def test_a_forked_child_keeps_neither_the_port_nor_a_connection_open(serve):
     server = serve("draining:app")
     connection = server.connect()
