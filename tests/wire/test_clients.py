@@ -1,6 +1,7 @@
 """Real clients, over TLS and in the clear."""
 
 import json
+import ssl
 import subprocess
 
 import httpx
@@ -31,7 +32,10 @@ def test_httpx(server, site, version):
 
 def test_websockets(server, site):
     url = server.url.replace("https", "wss") + "/echo"
-    with connect(url, ssl=site.context(), proxy=None, open_timeout=PATIENCE) as socket:
+    context = site.context()
+    # This client reads in a thread, and can hang before it writes when TLS 1.3 tickets arrive.
+    context.maximum_version = ssl.TLSVersion.TLSv1_2
+    with connect(url, ssl=context, proxy=None, open_timeout=PATIENCE) as socket:
         assert [extension.name for extension in socket.protocol.extensions] == [
             "permessage-deflate"
         ]
