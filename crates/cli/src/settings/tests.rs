@@ -254,3 +254,20 @@ fn env_files_follow_python_dotenv() {
     ];
     assert_snapshot!(cases.map(|text| format!("{text:?}\n  {}\n", dotenv(text))).concat());
 }
+
+#[test]
+fn any_text_is_a_usable_duration_or_an_error_that_names_the_setting() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let pieces =
+        ["0", "9", "99999999999999999999", ".", "-", "e", "308", "ms", "y", "inf", "µ", "h"];
+    for _ in 0..200 {
+        let text: String = (0..rng.usize(1..5)).map(|_| rng.choice(pieces).unwrap()).collect();
+        match resolve(&format!("--shutdown-timeout={text} a:b"), &[]) {
+            Ok(resolved) => {
+                let longest = resolved.settings.deadlines().longest_stop(1);
+                assert!(std::time::Instant::now().checked_add(longest).is_some(), "{text}");
+            }
+            Err(error) => assert!(error.contains("--shutdown-timeout"), "{text}: {error}"),
+        }
+    }
+}
