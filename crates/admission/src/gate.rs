@@ -63,8 +63,8 @@ impl Gate {
     }
 
     /// Registers the work, unless the gate is closed or full.
-    #[inline]
-    pub fn try_admit(&self, work: Work) -> Result<Ticket, Refusal> {
+    #[inline(always)]
+    pub fn try_admit(&self, work: impl Into<Work>) -> Result<Ticket, Refusal> {
         let mut registry = self.0.lock();
         if registry.closed {
             registry.totals.refused_closed += 1;
@@ -75,15 +75,15 @@ impl Gate {
             return Err(Refusal::Full);
         }
         registry.totals.admitted += 1;
-        Ok(self.register(&mut registry, work))
+        Ok(self.register(&mut registry, work.into()))
     }
 
     /// Registers background work. It is never refused, since what caused it was already admitted.
     pub fn track(&self, name: &str) -> Ticket {
-        self.register(&mut self.0.lock(), Work::Background(name.into()))
+        self.register(&mut self.0.lock(), Work::background(name))
     }
 
-    #[inline]
+    #[inline(always)]
     fn register(&self, registry: &mut Registry, work: Work) -> Ticket {
         let id = registry.entries.insert(Entry { work, since: Instant::now(), tickets: 1 });
         Ticket { gate: self.clone(), id }

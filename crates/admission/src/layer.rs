@@ -11,7 +11,7 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 use tower::{Layer, Service};
 
-use crate::{Gate, Refusal, Ticket, Work};
+use crate::{Gate, Refusal, Ticket};
 
 /// Builds an [`Admission`].
 #[derive(Clone, Debug)]
@@ -67,7 +67,7 @@ where
 
     #[inline]
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let state = match self.settings.gate.try_admit(Work::from(&request)) {
+        let state = match self.settings.gate.try_admit(&request) {
             Ok(ticket) => {
                 if self.settings.shares_tickets {
                     request.extensions_mut().insert(ticket.clone());

@@ -3,32 +3,41 @@
 use std::fmt;
 use std::time::Duration;
 
-use http::uri::PathAndQuery;
 use http::{Method, Request};
+use smallvec::SmallVec;
 
-/// One piece of work. It displays without the query, which often holds secrets.
+/// Most paths fit, and so are registered without an allocation.
+const INLINE_PATH: usize = 64;
+
+/// One piece of work: a request's method and path, or a background task's name.
+///
+/// The query is left out, since it often holds secrets. The path is a copy, which is cheaper than
+/// sharing the request's and does not keep the connection's read buffer alive.
 #[derive(Clone, Debug)]
-pub enum Work {
-    /// A request or a WebSocket.
-    Request(Method, Option<PathAndQuery>),
-    /// Anything else, by name.
-    Background(Box<str>),
+pub struct Work {
+    method: Option<Method>,
+    name: SmallVec<[u8; INLINE_PATH]>,
+}
+
+impl Work {
+    /// Work that is no request.
+    pub fn background(name: &str) -> Self {
+        Self { method: None, name: SmallVec::from_slice(name.as_bytes()) }
+    }
 }
 
 impl<B> From<&Request<B>> for Work {
+    #[inline]
     fn from(request: &Request<B>) -> Self {
-        Self::Request(request.method().clone(), request.uri().path_and_query().cloned())
+        let name = SmallVec::from_slice(request.uri().path().as_bytes());
+        Self { method: Some(request.method().clone()), name }
     }
 }
 
 impl fmt::Display for Work {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Request(method, target) => {
-                write!(f, "{method} {}", target.as_ref().map_or("", PathAndQuery::path))
-            }
-            Self::Background(name) => write!(f, "background task {name}"),
-        }
+        let kind = self.method.as_ref().map_or("background task", Method::as_str);
+        write!(f, "{kind} {}", String::from_utf8_lossy(&self.name))
     }
 }
 

@@ -11,7 +11,6 @@ use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, Entry, SERVER};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use http_body::Body;
 use hyper::body::Incoming;
-use hyper::upgrade::OnUpgrade;
 use pin_project_lite::pin_project;
 use tower::ServiceExt;
 use tower::util::Oneshot;
@@ -87,10 +86,6 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for Front<S> {
             let mut peer = self.peer.clone();
             if self.trusts_peer {
                 config.trusted_proxies.apply(&head.headers, &mut peer);
-            }
-            if head.extensions.get::<OnUpgrade>().is_some() {
-                // A copy, or the gate's entry would pin hyper's read buffer for a socket's life.
-                head.uri = head.uri.to_string().parse().unwrap_or(head.uri);
             }
             head.extensions.insert(peer);
             let request = Request::from_parts(head, body);
