@@ -157,7 +157,7 @@ impl Clone for Ticket {
 }
 
 impl Drop for Ticket {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         let mut registry = self.gate.0.lock();
         let entry = &mut registry.entries[self.id];

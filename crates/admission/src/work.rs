@@ -7,7 +7,7 @@ use http::{Method, Request};
 use smallvec::SmallVec;
 
 /// Most paths fit, and so are registered without an allocation.
-const INLINE_PATH: usize = 64;
+const INLINE_PATH: usize = 48;
 
 /// One piece of work: a request's method and path, or a background task's name.
 ///

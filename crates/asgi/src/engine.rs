@@ -20,6 +20,9 @@ use crate::mailbox::Mailbox;
 
 /// Tasks polled in one tick. It bounds how long ready apps wait for their batch to start.
 const TASKS_PER_TICK: usize = 256;
+/// Sockets taken up in one tick. With thousands ready, responses would queue behind them all, and
+/// be written long after their connections had left the CPU's cache.
+const EVENTS_PER_TICK: usize = 32;
 
 /// A runtime that either the loop thread or the standby thread can tick.
 pub struct Engine {
@@ -39,7 +42,10 @@ pub struct Tick {
 
 impl Engine {
     pub fn new() -> io::Result<Self> {
-        let runtime = Builder::new_current_thread().enable_all().build_event_loop()?;
+        let runtime = Builder::new_current_thread()
+            .enable_all()
+            .max_io_events_per_tick(EVENTS_PER_TICK)
+            .build_event_loop()?;
         let events =
             runtime.event_fd().ok_or_else(|| io::Error::other("servery needs epoll or kqueue"))?;
         // SAFETY: the runtime owns the descriptor, and outlives this borrow.

@@ -1,5 +1,6 @@
 //! The open connections, and what a stop needs to know of each.
 
+use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -154,8 +155,6 @@ impl Connection {
     /// Whether the kernel holds output that it has not sent yet. If we closed now, the next thing
     /// that the peer sends would be answered with a reset, and that output would be lost.
     pub(super) fn has_unsent_output(&self) -> bool {
-        // SAFETY: only the socket's owner calls this, so the descriptor is open.
-        let socket = unsafe { BorrowedFd::borrow_raw(self.fd) };
         let mut unsent: libc::c_int = 0;
         // SAFETY: this request writes one int through the pointer, or fails.
         #[cfg(target_os = "linux")]
@@ -163,7 +162,17 @@ impl Connection {
             libc::ioctl(self.fd, libc::SIOCOUTQNSD as _, &raw mut unsent)
         };
         // The count stays after a reset, but the address does not.
-        unsent > 0 && SockRef::from(&socket).peer_addr().is_ok()
+        unsent > 0 && SockRef::from(&self.socket()).peer_addr().is_ok()
+    }
+
+    /// Whether the kernel holds input, which a busy runtime may not have heard of yet.
+    pub(super) fn has_waiting_input(&self) -> bool {
+        matches!(SockRef::from(&self.socket()).peek(&mut [MaybeUninit::uninit()]), Ok(1..))
+    }
+
+    fn socket(&self) -> BorrowedFd<'_> {
+        // SAFETY: only the socket's owner asks about it, so the descriptor is open.
+        unsafe { BorrowedFd::borrow_raw(self.fd) }
     }
 
     pub(super) fn wake(&self) {

@@ -150,6 +150,11 @@ impl Watch {
                     (self.since, self.was_awaited) = (now, true);
                     (deadline, release) = (None, Some(now + UNSENT_CHECK.into()));
                 }
+                if release.is_some_and(|release| now >= release)
+                    && self.connection.has_waiting_input()
+                {
+                    release = Some(now + UNSENT_CHECK.into());
+                }
                 self.was_awaited |= release.is_none();
                 next_look = release.filter(|release| now < *release);
                 let holds = release.is_none() || next_look.is_some();
