@@ -55,4 +55,5 @@ def test_servers_restart_in_turn_and_no_request_fails(serve, spawn, tmp_path, pr
             assert old.stop() == 0
             deploy(tmp_path, version)
             servers.append(serve(APP, *FLAGS, "--port", old.port))
-            load.reaches(version)
+            # The proxy alternates, so the latest answers need never all be the new server's.
+            load.until(lambda answers, new=version: any(a["version"] == new for a in answers))
