@@ -42,6 +42,7 @@ pub struct Host {
     tasks: Py<PyDict>,
     task_class: Py<PyAny>,
     task_options: Py<PyDict>,
+    is_eager: bool,
     scopes: Mutex<Scopes>,
     /// The last batch's allocation, for the inbox to use next.
     spare_batch: Mutex<Vec<Work>>,
@@ -66,7 +67,8 @@ impl Host {
         let standby = Arc::new(Standby::new(Engine::new()?, server.handle())?);
         let task_options = PyDict::new(py);
         task_options.set_item(intern!(py, "loop"), &event_loop)?;
-        if py.version_info() >= (3, 12) {
+        let is_eager = py.version_info() >= (3, 12);
+        if is_eager {
             task_options.set_item(intern!(py, "eager_start"), true)?;
         }
         Ok(Self {
@@ -80,6 +82,7 @@ impl Host {
             tasks: PyDict::new(py).unbind(),
             task_class: py.import("asyncio")?.getattr("Task")?.unbind(),
             task_options: task_options.unbind(),
+            is_eager,
             scopes: Mutex::new(Scopes::new(py, &settings)?),
             spare_batch: Mutex::default(),
             settings,

@@ -45,7 +45,10 @@ impl Host {
             has_more = standby.tick().has_more;
         }
         host.turns.end();
-        if has_more || !mailbox.inbox.lock().is_empty() {
+        // Tasks that did not start eagerly are about to send. A turn queued behind them runs in
+        // the same iteration of the loop as they do.
+        let has_deferred = has_factory.is_some_and(|has_factory| has_factory || !host.is_eager);
+        if has_more || has_deferred || !mailbox.inbox.lock().is_empty() {
             host.turns.request(py)?;
         }
         failure.map_or(Ok(()), Err)
