@@ -93,7 +93,10 @@ impl Host {
     fn attach(this: &Bound<'_, Self>) -> PyResult<()> {
         let (py, turns) = (this.py(), &this.get().turns);
         let (event_loop, turn) = (turns.event_loop.bind(py), this.getattr("turn")?);
-        event_loop.call_method1("add_reader", (turns.standby.engine.events.as_raw_fd(), &turn))?;
+        event_loop.call_method1(
+            "add_reader",
+            (turns.standby.engine.events.as_raw_fd(), this.getattr("events_ready")?),
+        )?;
         event_loop.call_method1(
             "add_reader",
             (turns.standby.doorbell(), this.getattr("answer_doorbell")?),
@@ -117,6 +120,11 @@ impl Host {
 
     fn turn(this: &Bound<'_, Self>) -> PyResult<()> {
         Self::take_turn(this)
+    }
+
+    /// A turn that is queued already will see to them. Two would each get half a batch.
+    fn events_ready(this: &Bound<'_, Self>) -> PyResult<()> {
+        if this.get().turns.is_due() { Ok(()) } else { Self::take_turn(this) }
     }
 
     fn answer_doorbell(this: &Bound<'_, Self>) -> PyResult<()> {

@@ -62,6 +62,10 @@ impl Turns {
         let _callback = self.callback.lock().take();
     }
 
+    pub fn is_due(&self) -> bool {
+        self.is_due.load(Relaxed)
+    }
+
     pub fn begin(&self) {
         self.is_due.store(true, Relaxed);
         self.count.fetch_add(1, Relaxed);
