@@ -30,6 +30,17 @@ def test_text_is_compressed_for_clients_that_accept_it(server):
     assert server.get("/files/page.js", headers=revisit).status == 304
 
 
+def test_head_varies_as_get_does(server):
+    for target, vary in [
+        ("/page", "accept-encoding"),
+        ("/files/page.js", "accept-encoding"),
+        ("/page?content-type=image/png", None),
+        ("/hello", None),
+    ]:
+        for method in "GET", "HEAD":
+            assert server.get(target, method=method, headers=GZIP).headers.get("vary") == vary
+
+
 def test_other_responses_are_left_alone(server, serve):
     for header in ["content-type=image/png", "content-encoding=br", "cache-control=No-Transform"]:
         assert server.get(f"/page?{header}", headers=GZIP).body == PAGE

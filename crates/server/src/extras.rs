@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::{HeaderValue, Request, Response};
+use http::{Request, Response};
 use http_body::Body;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Either};
@@ -74,7 +74,7 @@ where
             let (head, body) = request.into_parts();
             if let Some(response) = static_files::respond(dirs, &head) {
                 let response = match accepted {
-                    Some(accepted) if compress::suits(&response) => {
+                    Some(accepted) if compress::suits(&accepted, &response) => {
                         compress::apply(accepted, response)
                     }
                     _ => response,
@@ -91,7 +91,7 @@ pin_project! {
     /// The future of [`Extras`].
     #[project = Projection]
     pub enum ResponseFuture<F> {
-        Inner { #[pin] inner: F, accepted: Option<HeaderValue> },
+        Inner { #[pin] inner: F, accepted: Option<compress::Accepted> },
         File { response: Option<Box<Response<BoxBody>>> },
     }
 }
@@ -109,7 +109,7 @@ where
             Projection::Inner { inner, accepted } => {
                 let response = ready!(inner.poll(cx))?;
                 match accepted.take() {
-                    Some(accepted) if compress::suits(&response) => {
+                    Some(accepted) if compress::suits(&accepted, &response) => {
                         compress::apply(accepted, response.map(boxed))
                     }
                     _ => return Poll::Ready(Ok(response.map(Either::Left))),

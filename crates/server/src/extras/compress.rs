@@ -3,33 +3,44 @@
 use std::convert::Infallible;
 
 use futures_util::FutureExt;
-use http::header::{ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_TYPE, ETAG};
+use http::header::{
+    ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, ETAG,
+};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body::Body;
 use tower::Service;
 use tower_http::CompressionLevel;
 use tower_http::compression::Compression;
-use tower_http::compression::predicate::{Predicate, SizeAbove};
+use tower_http::compression::predicate::SizeAbove;
 
 use super::{BoxBody, boxed};
 
 /// A smaller body fits one packet anyway.
-const WORTHWHILE: SizeAbove = SizeAbove::new(500);
+const WORTHWHILE: u64 = 500;
 /// The work is done on the serving thread, and higher levels gain little for their time.
 const LEVEL: CompressionLevel = CompressionLevel::Precise(4);
 
-/// The encodings that the response to `request` may use.
-pub fn accepted<B>(request: &Request<B>) -> HeaderValue {
-    let offer = request.headers().get(ACCEPT_ENCODING).filter(|_| request.method() != Method::HEAD);
-    offer.cloned().unwrap_or(HeaderValue::from_static("identity"))
+/// What a request lets its response be.
+pub struct Accepted {
+    encodings: HeaderValue,
+    is_head: bool,
 }
 
-pub fn suits<B: Body>(response: &Response<B>) -> bool {
+pub fn accepted<B>(request: &Request<B>) -> Accepted {
+    let is_head = request.method() == Method::HEAD;
+    let offer = request.headers().get(ACCEPT_ENCODING).filter(|_| !is_head);
+    Accepted { encodings: offer.cloned().unwrap_or(HeaderValue::from_static("identity")), is_head }
+}
+
+/// The answer to HEAD suits if that to GET would, so that both get the same `Vary`.
+pub fn suits<B: Body>(accepted: &Accepted, response: &Response<B>) -> bool {
     let lowercase = |value: &HeaderValue| value.to_str().unwrap_or("").to_ascii_lowercase();
     let headers = response.headers();
     let status = response.status();
+    let declared = || headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
+    let size = response.body().size_hint().exact().filter(|_| !accepted.is_head).or_else(declared);
     !(status.is_informational() || matches!(status.as_u16(), 204 | 206 | 304))
-        && WORTHWHILE.should_compress(response)
+        && size.is_none_or(|size| size >= WORTHWHILE)
         && !headers.contains_key(CONTENT_ENCODING)
         && headers.get(CONTENT_TYPE).is_some_and(|value| is_compressible(&lowercase(value)))
         && !headers.get_all(CACHE_CONTROL).iter().any(|v| lowercase(v).contains("no-transform"))
@@ -44,14 +55,14 @@ fn is_compressible(content_type: &str) -> bool {
         && (essence.starts_with("text/") || endings.iter().any(|end| essence.ends_with(end)))
 }
 
-pub fn apply(accepted: HeaderValue, response: Response<BoxBody>) -> Response<BoxBody> {
+pub fn apply(accepted: Accepted, response: Response<BoxBody>) -> Response<BoxBody> {
     let status: StatusCode = response.status();
     let mut request = Request::new(response);
-    request.headers_mut().insert(ACCEPT_ENCODING, accepted);
+    request.headers_mut().insert(ACCEPT_ENCODING, accepted.encodings);
     let echo = tower::service_fn(|request: Request<Response<BoxBody>>| {
         std::future::ready(Ok::<_, Infallible>(request.into_body()))
     });
-    let mut compression = Compression::new(echo).quality(LEVEL).compress_when(WORTHWHILE);
+    let mut compression = Compression::new(echo).quality(LEVEL).compress_when(SizeAbove::new(0));
     let Ok(mut response) = compression.call(request).now_or_never().expect("`echo` is ready");
     // tower-http answers an offer that it cannot meet with 406, but the app has already acted.
     *response.status_mut() = status;
