@@ -81,6 +81,7 @@ def test_check_reports_on_a_start_and_a_stop_without_binding(command):
     # The delay, 5 s to drain, 1 s to cancel, 5 s each for the app and the hooks, and 1 s to exit.
     for fact in ("supported", "own", "shared", "warm_up", "flush", "617"):
         assert fact in check.stdout
+    assert "Shutting down" not in check.output
 
 
 @pytest.mark.parametrize(

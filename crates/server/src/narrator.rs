@@ -71,6 +71,8 @@ impl Narrator {
             Action::Drain(leave) => {
                 let verb = if leave == Leave::Stop { "Shutting down" } else { "Retiring" };
                 match in_flight() {
+                    // A server that never listened, as in a check, has nothing to drain.
+                    0 if self.handle.local_addresses().is_empty() => {}
                     0 => info!("{verb}"),
                     count => info!(
                         "{verb}; waiting up to {:?} for work in flight ({count})",
