@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use servery_stage::{Checkout, Python};
 
 use crate::shell::run;
@@ -31,6 +31,13 @@ pub fn check(checkout: &Checkout, python: &Python) -> Result<()> {
         run(tar
             .args(["--strip-components=1", "-xmf", &archive])
             .current_dir(workspace.join(name)))?;
+        for licence in ["LICENSE-APACHE", "LICENSE-MIT"] {
+            let packaged = fs::read(workspace.join(name).join(licence)).ok();
+            ensure!(
+                packaged == Some(fs::read(checkout.root.join(licence))?),
+                "{name} lacks {licence}"
+            );
+        }
     }
     fs::write(workspace.join("Cargo.toml"), manifest)?;
     fs::copy(checkout.root.join("Cargo.lock"), workspace.join("Cargo.lock"))?;
