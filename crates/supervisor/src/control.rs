@@ -17,14 +17,14 @@ pub use self::server::{Controlled, Registration};
 use crate::Problem;
 
 #[derive(Debug, Serialize, Deserialize)]
-enum Request {
+pub(crate) enum Request {
     Status,
     Stop,
     Restart,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-enum Reply {
+pub(crate) enum Reply {
     Status(Value),
     /// The request is under way, and another reply follows.
     Begun,

@@ -5,6 +5,7 @@ pub mod control;
 pub mod driver;
 pub mod fleet;
 pub mod limits;
+mod lines;
 pub mod link;
 pub mod systemd;
 pub mod watch;

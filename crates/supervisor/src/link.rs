@@ -1,4 +1,4 @@
-//! The socket pair between the supervisor and a worker: one line of JSON for each message.
+//! The socket pair between the supervisor and a worker, and the messages on it.
 
 mod shared;
 mod worker;
@@ -47,11 +47,4 @@ pub(crate) enum Note {
     SpareArguments(Vec<String>),
     Spent(String),
     Report { survey: u64, memory: Option<u64>, report: Value },
-}
-
-/// One message, as it is sent.
-pub(crate) fn encode(message: &impl Serialize) -> Vec<u8> {
-    let mut line = serde_json::to_vec(message).expect("messages hold only text, numbers and JSON");
-    line.push(b'\n');
-    line
 }

@@ -1,8 +1,10 @@
 //! The registry and the control socket.
 
 use std::fs::{self, Permissions};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::Shutdown;
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::sync::mpsc;
 use std::time::Duration;
@@ -49,6 +51,48 @@ fn a_server_answers_and_is_stopped_once() {
     assert_eq!(waiting.map(|stop| stop.wait(Duration::from_secs(1), || {})), [Some(1); 2]);
     assert_eq!(stops.try_iter().count(), 1);
     assert_eq!(client.restart().unwrap_err().message, "no server named api is running");
+}
+
+/// Seeded noise, a request that is cut short or unknown, and one that is far too long.
+fn garbage() -> Vec<Vec<u8>> {
+    let mut random = fastrand::Rng::with_seed(8);
+    let noise = (0..30).map(|_| (0..random.usize(1..2000)).map(|_| random.u8(..)).collect());
+    let long = [&[b' '; 1 << 20][..], b"\"Stop\"x\n"].concat();
+    noise.chain([b"\"Stop\"".into(), b"\"Halt\"\n".into(), long]).collect()
+}
+
+#[test]
+fn a_server_hangs_up_on_garbage_and_answers_the_next_client() {
+    let temp = tempfile::tempdir().unwrap();
+    let path = temp.path().join("names");
+    let (_registration, stops) = register(&path).unwrap();
+    let _silent = UnixStream::connect(path.join("api.sock")).unwrap();
+    for bytes in garbage() {
+        let mut stream = UnixStream::connect(path.join("api.sock")).unwrap();
+        // It may hang up before it has read everything.
+        _ = stream.write_all(&bytes).and_then(|()| stream.shutdown(Shutdown::Write));
+        assert_eq!(stream.read(&mut [0]).unwrap_or(0), 0);
+    }
+    let registry = Registry::open(path).unwrap();
+    assert_eq!(Client { registry: &registry, name: "api".parse().unwrap() }.status(), Ok(7));
+    assert_eq!(stops.try_iter().count(), 0);
+}
+
+#[test]
+fn a_client_reports_an_answer_that_is_garbage() {
+    let temp = tempfile::tempdir().unwrap();
+    let registry = Registry::open(temp.path().join("names")).unwrap();
+    let listener = UnixListener::bind(registry.path().join("api.sock")).unwrap();
+    std::thread::spawn(move || {
+        for (bytes, stream) in garbage().into_iter().zip(listener.incoming().flatten()) {
+            BufReader::new(&stream).skip_until(b'\n').unwrap();
+            _ = (&stream).write_all(&bytes);
+        }
+    });
+    let client = Client { registry: &registry, name: "api".parse().unwrap() };
+    for _ in garbage() {
+        assert_eq!(client.status::<u8>().unwrap_err().message, "the answer of api cannot be read");
+    }
 }
 
 #[test]

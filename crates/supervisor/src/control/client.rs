@@ -1,6 +1,6 @@
 //! Asking a named server.
 
-use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::io::{self, BufReader, ErrorKind, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Name, Registry, Reply, Request};
 use crate::Problem;
-use crate::link::encode;
+use crate::lines::{self, encode};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -32,8 +32,8 @@ impl Client<'_> {
     /// How the server is doing, as it gave it in [`Controlled::status`](super::Controlled::status).
     pub fn status<T: DeserializeOwned>(&self) -> Result<T, Problem> {
         match self.ask(&Request::Status)?.0 {
-            Reply::Status(status) => serde_json::from_value(status).map_err(|_| self.gone()),
-            Reply::Begun | Reply::Restarted(_) | Reply::Ended(_) => Err(self.gone()),
+            Reply::Status(status) => serde_json::from_value(status).map_err(|_| self.garbled()),
+            Reply::Begun | Reply::Restarted(_) | Reply::Ended(_) => Err(self.garbled()),
         }
     }
 
@@ -61,6 +61,7 @@ impl Client<'_> {
                 Err(Problem::new(format!("{name} did not answer within {ANSWER_TIMEOUT:?}"))
                     .help("its process may be suspended (Ctrl-Z, SIGSTOP or a debugger)"))
             }
+            Err(error) if error.kind() == ErrorKind::InvalidData => Err(self.garbled()),
             Err(_) => Err(self.gone()),
         }
     }
@@ -72,6 +73,11 @@ impl Client<'_> {
             false => format!("these are running: {}", running.join(", ")),
         };
         Problem::new(format!("no server named {} is running", self.name)).help(help)
+    }
+
+    fn garbled(&self) -> Problem {
+        Problem::new(format!("the answer of {} cannot be read", self.name))
+            .help("ask with the same version of servery that it runs")
     }
 
     fn gone(&self) -> Problem {
@@ -98,8 +104,6 @@ impl Stopping {
 impl Replies {
     fn next(&mut self, timeout: Option<Duration>) -> io::Result<Reply> {
         self.0.get_ref().set_read_timeout(timeout)?;
-        let mut line = String::new();
-        self.0.read_line(&mut line)?;
-        Ok(serde_json::from_str(&line)?)
+        lines::read(&mut self.0)?.ok_or(ErrorKind::UnexpectedEof.into())
     }
 }

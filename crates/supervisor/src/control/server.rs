@@ -1,6 +1,6 @@
 //! A server's control socket. It has threads of its own, so it answers whatever else is stuck.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{Name, Registry, Reply, Request};
 use crate::Problem;
-use crate::link::encode;
+use crate::lines::{self, encode};
 
 const LONGEST_REQUEST: u64 = 1024;
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -95,9 +95,8 @@ fn answer(
 ) -> io::Result<()> {
     client.set_read_timeout(Some(CLIENT_TIMEOUT))?;
     client.set_write_timeout(Some(CLIENT_TIMEOUT))?;
-    let mut line = String::new();
-    BufReader::new((&client).take(LONGEST_REQUEST)).read_line(&mut line)?;
-    match serde_json::from_str(&line)? {
+    let request = lines::read(&mut BufReader::new((&client).take(LONGEST_REQUEST)))?;
+    match request.ok_or(io::ErrorKind::UnexpectedEof)? {
         Request::Status => client.write_all(&encode(&Reply::Status(server.status()))),
         Request::Restart => {
             client.write_all(&encode(&Reply::Begun))?;

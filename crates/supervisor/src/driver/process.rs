@@ -8,14 +8,15 @@ use std::process::ExitStatus;
 
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown, sendmsg};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Interest};
+use tokio::io::{AsyncWriteExt, BufReader, Interest};
 use tokio::net::UnixStream;
-use tokio::net::unix::WriteHalf;
+use tokio::net::unix::{ReadHalf, WriteHalf};
 use tokio::process::{Child, Command};
 use tokio::sync::{mpsc, oneshot};
 
 use super::Input;
-use crate::link::{MAX_DESCRIPTORS, Order, encode};
+use crate::lines::{self, encode};
+use crate::link::{MAX_DESCRIPTORS, Note, Order};
 use crate::systemd;
 
 type Letter = (Order, Vec<OwnedFd>);
@@ -71,15 +72,9 @@ async fn attend(
     mut socket: UnixStream,
     mut letters: mpsc::UnboundedReceiver<Letter>,
     killed: oneshot::Receiver<()>,
-    hear: impl Fn(crate::link::Note),
+    hear: impl Fn(Note),
 ) -> io::Result<ExitStatus> {
     let (reader, mut writer) = socket.split();
-    let listen = async {
-        let mut lines = BufReader::new(reader).lines();
-        while let Ok(Some(line)) = lines.next_line().await {
-            serde_json::from_str(&line).into_iter().for_each(&hear);
-        }
-    };
     let run = async {
         let speak = async {
             while let Some((order, descriptors)) = letters.recv().await {
@@ -97,7 +92,23 @@ async fn attend(
         _ = rustix::net::shutdown(writer.as_ref(), Shutdown::Read);
         status
     };
-    tokio::join!(listen, run).1
+    tokio::join!(listen(reader, hear), run).1
+}
+
+/// Reads on after a bad line, or the worker would block on its next message.
+async fn listen(reader: ReadHalf<'_>, hear: impl Fn(Note)) {
+    let (mut reader, mut has_complained) = (BufReader::new(reader), false);
+    loop {
+        match lines::read_async(&mut reader).await {
+            Ok(Some(note)) => hear(note),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                if !std::mem::replace(&mut has_complained, true) {
+                    tracing::warn!("Passing over what a worker sent: {error}");
+                }
+            }
+            Ok(None) | Err(_) => return,
+        }
+    }
 }
 
 async fn write(writer: &mut WriteHalf<'_>, line: &[u8], descriptors: &[OwnedFd]) -> io::Result<()> {

@@ -1,6 +1,6 @@
 //! The worker's end of the link. A thread of its own reads it, so a busy worker still answers.
 
-use std::io::{self, BufRead, BufReader, IoSliceMut, Read, Write};
+use std::io::{self, BufReader, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -11,8 +11,9 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg}
 use serde_json::Value;
 use tokio::sync::Notify;
 
-use super::{Assignment, Counters, MAX_DESCRIPTORS, Note, Order, SharedPage, encode};
+use super::{Assignment, Counters, MAX_DESCRIPTORS, Note, Order, SharedPage};
 use crate::fleet::Dismissal;
+use crate::lines::{self, encode};
 use crate::{Problem, limits};
 
 /// The server inside a worker. Both calls come from the link's thread, and must not block.
@@ -41,7 +42,7 @@ impl Link {
         fcntl_setfd(&socket, FdFlags::CLOEXEC)?;
         let socket = UnixStream::from(socket);
         let mut inbox = BufReader::new(Inbox { socket: socket.try_clone()?, descriptors: vec![] });
-        let Some(Order::Begin(assignment)) = next_order(&mut inbox) else { return Ok(None) };
+        let Some(Order::Begin(assignment)) = lines::read(&mut inbox)? else { return Ok(None) };
         let page = inbox.get_mut().descriptors.pop().ok_or_else(out_of_descriptors)?;
         let link = Arc::new(Self {
             socket: Mutex::new(socket),
@@ -116,7 +117,14 @@ impl Link {
     }
 
     fn obey(&self, mut inbox: BufReader<Inbox>) {
-        while let Some(order) = next_order(&mut inbox) {
+        let cause = loop {
+            let order = match lines::read(&mut inbox) {
+                Ok(Some(order)) => order,
+                Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                    break format!("The link to the supervisor is broken ({error})");
+                }
+                Ok(None) | Err(_) => break "The supervisor is gone".into(),
+            };
             match order {
                 Order::Begin(_) => {}
                 Order::Go => _ = self.go.set(()),
@@ -128,8 +136,8 @@ impl Link {
                 Order::Dismiss(how) => self.dismiss(how),
                 Order::Report(survey) => self.report(survey),
             }
-        }
-        tracing::warn!("The supervisor is gone, so worker {} stops", std::process::id());
+        };
+        tracing::warn!("{cause}, so worker {} stops", std::process::id());
         self.dismiss(Dismissal::Stop);
     }
 
@@ -146,10 +154,6 @@ impl Link {
 /// The kernel drops a descriptor that the receiver has no room for.
 fn out_of_descriptors() -> io::Error {
     io::Error::other("too many open files to take a socket from the supervisor; raise `ulimit -n`")
-}
-
-fn next_order(inbox: &mut impl BufRead) -> Option<Order> {
-    serde_json::from_str(&inbox.lines().next()?.ok()?).ok()
 }
 
 /// Reads bytes, and keeps the descriptors that come with them.
