@@ -43,7 +43,7 @@ mod _native {
     #[pymodule_export]
     use crate::lifespan::{Answer, Lifespan};
     #[pymodule_export]
-    use crate::process::{Process, log_error};
+    use crate::process::Process;
     #[pymodule_export]
     use crate::settings::{Settings, interpret};
     #[pymodule_export]

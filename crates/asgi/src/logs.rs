@@ -17,6 +17,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(flush_logs, module)?)?;
     module.add_function(wrap_pyfunction!(route_logs, module)?)?;
     module.add_function(wrap_pyfunction!(relay_log_event, module)?)?;
+    module.add_function(wrap_pyfunction!(log_error, module)?)?;
     module.add_function(wrap_pyfunction!(log_message, module)?)?;
     module.add_function(wrap_pyfunction!(log_access, module)?)?;
     module.add_function(wrap_pyfunction!(log_formatted, module)?)
@@ -117,4 +118,13 @@ fn log_access(fields: HashMap<String, String>, status: u16, duration_us: u64, le
 #[pyfunction]
 fn log_formatted(text: &Text<'_>, is_access: bool) {
     logs::write_formatted(&text.to_string_lossy(), is_access);
+}
+
+/// Takes a whole message: a headline, then perhaps a traceback, then perhaps a `help:` line.
+#[pyfunction]
+fn log_error(message: &str) {
+    let (message, help) =
+        message.rsplit_once("\n  help: ").map_or((message, None), |(m, h)| (m, Some(h)));
+    let (headline, detail) = message.split_once('\n').unwrap_or((message, ""));
+    tracing::error!(detail, help, "{headline}");
 }

@@ -109,7 +109,6 @@ impl Process {
     }
 }
 
-/// Takes a whole message: a headline, then perhaps a traceback, then perhaps a `help:` line.
 /// glibc hands a large freed block straight back to the kernel, so each request with a body of
 /// 100 KB would fault its pages in again. A `MALLOC_*` variable of the user's is left alone.
 fn keep_heap() {
@@ -121,12 +120,4 @@ fn keep_heap() {
             libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
         }
     }
-}
-
-#[pyfunction]
-pub fn log_error(message: &str) {
-    let (message, help) =
-        message.rsplit_once("\n  help: ").map_or((message, None), |(m, h)| (m, Some(h)));
-    let (headline, detail) = message.split_once('\n').unwrap_or((message, ""));
-    tracing::error!(detail, help, "{headline}");
 }
