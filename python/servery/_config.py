@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, Self
 from servery import _importer, _native
 
 if TYPE_CHECKING:
+    import asyncio
+    import socket
     from collections.abc import Awaitable, Callable, Iterator
 
 DEFAULT_LOG_CONFIG: Any = object()
@@ -117,6 +119,33 @@ class Config:
         """Whether the server speaks TLS."""
         return self.ssl_certfile is not None
 
+    @property
+    def loaded(self) -> bool:
+        """Whether `load` has set `loaded_app`."""
+        return "loaded_app" in vars(self)
+
+    def bind_socket(self) -> socket.socket:
+        """A listening socket on the configured address, for `Server.serve`. Raises `OSError`."""
+        import socket
+
+        return socket.socket(fileno=self.settings.bind())
+
+    def get_loop_factory(self) -> Callable[[], asyncio.AbstractEventLoop]:
+        """A function that makes the kind of event loop that `loop` names."""
+        from servery import _loops
+
+        return lambda: _loops.new_event_loop(self)
+
+    def setup_event_loop(self) -> None:
+        """Refused, as it is by uvicorn."""
+        raise AttributeError(
+            "setup_event_loop is gone, as in uvicorn; "
+            "use asyncio.Runner(loop_factory=config.get_loop_factory())"
+        )
+
+    def lifespan_class(self, config: Config) -> None:
+        """uvicorn's callers must make a lifespan before `Server.startup`. Ours makes its own."""
+
     def all_hooks(self) -> list[object]:
         """The hook objects to run, in order. Raises `AppLoadError`."""
         hooks = self.hooks
@@ -128,7 +157,7 @@ class Config:
 
         TLS files that cannot be used raise `ValueError` first, since an import can be slow.
         """
-        if "loaded_app" not in vars(self):
+        if not self.loaded:
             self.settings.check_tls()
             app = self.import_object(self.app, "APP") if isinstance(self.app, str) else self.app
             name = self.app if isinstance(self.app, str) else "the app"

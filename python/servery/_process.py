@@ -8,18 +8,15 @@ import faulthandler
 import os
 import signal
 import threading
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from servery import _admin, _logs, _loops, _native
 from servery._importer import AppLoadError
+from servery._server import Server, ServerError
 
 if TYPE_CHECKING:
     import socket
     from collections.abc import Callable, Iterator
-
-    from servery._server import Server
-
-_T = TypeVar("_T")
 
 _BAD_SETTINGS = 2
 _NEVER_READY = 3
@@ -29,14 +26,12 @@ _LEFTOVER_SECONDS = 0.5
 _displaced_handlers: dict[int, Any] = {}
 
 
-class _Serving(asyncio.Task[_native.Outcome]):
-    """Apps cancel every task as their way to exit. This one stops the server, and sees it out."""
+class Surroundings(NamedTuple):
+    """What `run` has set up around a server, which `Server.serve` would otherwise do or lack."""
 
-    server: Server
-
-    def cancel(self, msg: Any = None) -> bool:
-        self.server.should_exit = True
-        return False
+    process: _native.Process | None
+    admin: _native.Admin | None
+    is_check: bool
 
 
 def run(
@@ -63,18 +58,11 @@ def run(
                 process.reclaim_signals()
             loop = _loops.new_event_loop(server.config)
             asyncio.set_event_loop(loop)
+            server._surroundings = Surroundings(process, admin, is_check)
             try:
-                serving = _Serving(
-                    server._serve(sockets, process, admin, is_check=is_check), loop=loop
-                )
-                serving.server = server
-                outcome = _run_to_the_end(loop, serving, server)
-                if is_check and server._session:
-                    from servery import _check
-
-                    print(_check.report(server._session, outcome), flush=True)
-                return outcome.status
+                return _serve(loop, server, sockets, is_check=is_check)
             finally:
+                server._surroundings = None
                 _close(loop, server)
     except AppLoadError as error:
         return refuse(error)
@@ -95,7 +83,32 @@ def refuse(error: AppLoadError) -> int:
     return _NEVER_READY
 
 
-def _run_to_the_end(loop: asyncio.AbstractEventLoop, task: asyncio.Task[_T], server: Server) -> _T:
+def _serve(
+    loop: asyncio.AbstractEventLoop,
+    server: Server,
+    sockets: list[socket.socket] | None,
+    *,
+    is_check: bool,
+) -> int:
+    serving = loop.create_task(server.serve(sockets=sockets))
+    _run_to_the_end(loop, serving, server)
+    # Apps cancel every task as their way to exit, and still get a whole stop.
+    while (session := server._session) and not session.closed.is_set():
+        _run_to_the_end(loop, loop.create_task(session.end()), server)
+    with contextlib.suppress(ServerError, asyncio.CancelledError):
+        serving.result()
+    if not (session and session.outcome):
+        return _NEVER_READY
+    if is_check:
+        from servery import _check
+
+        print(_check.report(session, session.outcome), flush=True)
+    return session.outcome.status
+
+
+def _run_to_the_end(
+    loop: asyncio.AbstractEventLoop, task: asyncio.Task[None], server: Server
+) -> None:
     task.add_done_callback(lambda _: loop.stop())
     while not task.done():
         # A task of the app's, or its signal handler, asks to exit or stops the loop. Drain first.
@@ -103,7 +116,6 @@ def _run_to_the_end(loop: asyncio.AbstractEventLoop, task: asyncio.Task[_T], ser
             loop.run_forever()
         if not task.done():
             server.should_exit = True
-    return task.result()
 
 
 def _close(loop: asyncio.AbstractEventLoop, server: Server) -> None:
@@ -125,7 +137,8 @@ def _close(loop: asyncio.AbstractEventLoop, server: Server) -> None:
 @contextlib.contextmanager
 def _owning_the_process(server: Server, *, is_command: bool) -> Iterator[_native.Process | None]:
     """Takes the stop signals and bounds the exit. Only the main thread speaks for the process."""
-    if threading.current_thread() is not threading.main_thread():
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or server._overrides("capture_signals"):
         yield None
         return
     numbers = [signal.SIGINT, signal.SIGTERM]

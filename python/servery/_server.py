@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,11 +10,14 @@ from servery._config import Config
 
 if TYPE_CHECKING:
     import socket
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
     from types import FrameType
 
-    from servery import _native
+    from servery._process import Surroundings
     from servery._session import Session
+
+_TICK_SECONDS = 0.1
+_NOTHING = contextlib.nullcontext()
 
 
 class ServerError(RuntimeError):
@@ -43,6 +47,7 @@ class Server:
     def __init__(self, config: Config) -> None:
         self.config = config
         self._session: Session | None = None
+        self._surroundings: Surroundings | None = None
         self._should_exit = self._force_exit = False
 
     @property
@@ -83,6 +88,27 @@ class Server:
         if value and self._session:
             self._session.host.hurry()
 
+    @property
+    def server_state(self) -> Any:
+        """Refused, with the remedy."""
+        raise AttributeError(
+            "servery has no server_state, since its connections are not Python objects; set "
+            "force_exit to close them, and read counts from the admin listener's /status"
+        )
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Sends SIGINT and SIGTERM to `handle_exit`. An override takes over the signals."""
+        import signal
+        import threading
+
+        with contextlib.ExitStack() as handlers:
+            if threading.current_thread() is threading.main_thread():
+                for number in signal.SIGINT, signal.SIGTERM:
+                    displaced = signal.signal(number, self.handle_exit) or signal.SIG_DFL
+                    handlers.callback(signal.signal, number, displaced)
+            yield
+
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Python's handler for stop signals. sse-starlette finds `should_exit` through it."""
         if self._session:
@@ -100,37 +126,94 @@ class Server:
 
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
         """Serves on the running loop, with no signal handler. A failure raises `ServerError`."""
-        from servery import _admin, _logs, _native
+        self._session = None
+        with self.capture_signals() if self._overrides("capture_signals") else _NOTHING:
+            try:
+                await self.startup(sockets=sockets)
+                if self.started:
+                    await self.main_loop()
+                    await self.shutdown(sockets=sockets)
+            finally:
+                # Under `run`, the loop goes on until the end, also if the app cancels this task.
+                if self._session and not self._surroundings:
+                    with self._session.cleanup:
+                        await self._end()
+        self._raise_faults()
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        """Runs the hooks and lifespan startup, and listens. A failure raises `ServerError`."""
         from servery._importer import AppLoadError
 
-        _logs.configure(self.config)
         try:
-            with _admin.listening(self.config) as admin:
-                outcome = await self._serve(sockets, None, admin)
+            session = self._begin(sockets)
         except AppLoadError as error:
+            if self._surroundings:
+                raise
             raise ServerError(str(error), 3) from error.__cause__
+        try:
+            await session.startup_over.wait()
         finally:
-            _native.flush_logs()
-        if outcome.faults:
-            raise ServerError("\n".join(outcome.faults), outcome.status)
+            if not self.started:
+                await self._end()
+        if not self.started:
+            self._raise_faults()
 
-    async def _serve(
-        self,
-        sockets: list[socket.socket] | None,
-        process: _native.Process | None,
-        admin: _native.Admin | None,
-        *,
-        is_check: bool = False,
-    ) -> _native.Outcome:
+    async def main_loop(self) -> None:
+        """Returns when the server has begun to stop."""
+        import asyncio
+
+        counter = 0
+        while self._overrides("on_tick") and not self.should_exit:
+            if await self.on_tick(counter):
+                return
+            counter += 1
+            await asyncio.sleep(_TICK_SECONDS)
+        if self._session:
+            await self._session.notice.wait()
+
+    async def on_tick(self, counter: int) -> bool:
+        """An override is awaited ten times a second, and stops the server by returning true."""
+        return self.should_exit
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Stops gracefully, and returns when lifespan shutdown and the hooks have run."""
+        await self._end()
+
+    def _begin(self, sockets: list[socket.socket] | None) -> Session:
+        from servery import _admin, _logs, _native
         from servery._session import Session
 
-        self._session = Session(self.config, is_check=is_check)
-        if admin is not None:
-            admin.watch(self._session.host)
-        if self._should_exit:
-            self._session.host.stop()
-        descriptors = [] if is_check else [s.fileno() for s in sockets or []] or None
-        return await self._session.run(descriptors, process)
+        with contextlib.ExitStack() as cleanup:
+            if self._surroundings:
+                process, admin, is_check = self._surroundings
+            else:
+                _logs.configure(self.config)
+                cleanup.callback(_native.flush_logs)
+                process, is_check = None, False
+                admin = cleanup.enter_context(_admin.listening(self.config))
+            session = self._session = Session(self.config, is_check=is_check)
+            session.cleanup.push(cleanup.pop_all())
+        try:
+            if admin is not None:
+                admin.watch(session.host)
+            if self._should_exit:
+                session.host.stop()
+            session.begin([] if is_check else [s.fileno() for s in sockets or []] or None, process)
+        except BaseException:
+            session.cleanup.close()
+            raise
+        return session
+
+    async def _end(self) -> None:
+        if self._session:
+            await self._session.end()
+
+    def _raise_faults(self) -> None:
+        if self._session and (outcome := self._session.outcome) and outcome.faults:
+            raise ServerError("\n".join(outcome.faults), outcome.status)
+
+    def _overrides(self, name: str) -> bool:
+        return getattr(getattr(self, name), "__func__", None) is not getattr(Server, name)
 
 
 def run(app: Callable[..., Any] | str, **options: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import contextvars
 import os
 import weakref
@@ -31,14 +32,18 @@ class Session:
         except TypeError as error:
             raise AppLoadError(f"hooks: {error}\n  help: give a servery.Hooks") from None
         _logs.refresh()
-        loop = asyncio.get_running_loop()
+        loop = self._loop = asyncio.get_running_loop()
         served = app
         if config.limit_max_requests and not _native.is_worker():
             served = self._stopping_after_its_requests(app)
         self.host = _native.Host(config.settings, loop, _calls.runner(served), is_check)
         self.lifespan = None if config.lifespan == "off" else LifespanRunner(app, self.host)
         self.notice = asyncio.Event()
-        self._outcome: asyncio.Future[_native.Outcome] = loop.create_future()
+        self.startup_over = asyncio.Event()
+        self.closed = asyncio.Event()
+        self.outcome: _native.Outcome | None = None
+        self.cleanup = contextlib.ExitStack()
+        self.cleanup.callback(self.closed.set)
 
     def _stopping_after_its_requests(self, app: ASGIApp) -> ASGIApp:
         """With no supervisor to replace it, a server stops at its request limit, as in uvicorn."""
@@ -57,37 +62,38 @@ class Session:
 
         return counted
 
-    async def run(
-        self, sockets: list[int] | None, process: _native.Process | None
-    ) -> _native.Outcome:
-        """Serves until the server has stopped. Cancelling this is a graceful stop."""
+    def begin(self, sockets: list[int] | None, process: _native.Process | None) -> None:
+        """Sets the server going. It closes by itself when it has stopped."""
         # What the app set at import stays visible to requests, and what they set stays theirs.
         is_reset = self.config.reset_contextvars
         context = contextvars.Context() if is_reset else contextvars.copy_context()
         context.run(_current.session.set, weakref.ref(self))
         _current.sessions.append(self)
-        try:
-            context.run(self.host.attach)
-            self.host.serve(self.hooks, self.lifespan, self, sockets, process)
-            try:
-                return await asyncio.shield(self._outcome)
-            except asyncio.CancelledError:
-                self.host.stop()
-                await self._outcome
-                raise
-        finally:
-            _current.sessions.remove(self)
-            self.host.close()
+        self.cleanup.callback(self.host.close)
+        self.cleanup.callback(_current.sessions.remove, self)
+        context.run(self.host.attach)
+        self.host.serve(self.hooks, self.lifespan, self, sockets, process)
+
+    async def end(self) -> None:
+        """Stops gracefully, unless the server is leaving already, and waits until it has closed."""
+        if not self.host.is_leaving:
+            self.host.stop()
+        # A task that was left pending on a closed loop gets here too, and can wait for nothing.
+        if self._loop.is_running():
+            await self.closed.wait()
 
     def entered(self, phase: str) -> None:
         _logs.refresh()
+        self.startup_over.set()
         if self.host.is_leaving:
             self.notice.set()
 
     def ended(self, outcome: _native.Outcome) -> None:
+        self.outcome = outcome
+        self.startup_over.set()
         self.notice.set()
-        if not self._outcome.done():
-            self._outcome.set_result(outcome)
+        # This runs in a turn of the host, which cannot be closed under it.
+        self._loop.call_soon(self.cleanup.close)
 
     def track(self, task: asyncio.Task[Any], name: str) -> None:
         ticket, tasks = self.host.track(name), self.host.tasks

@@ -1,5 +1,6 @@
 """TLS: the files, handshakes, client certificates, renewal and stops."""
 
+import os
 import ssl
 import subprocess
 
@@ -62,6 +63,16 @@ def test_keys_and_certificates_from_openssl_load(serve, site, tmp_path, making):
     """
     subprocess.run(["sh", "-ec", steps], cwd=tmp_path, check=True)
     server = serve("basic:app", *site.flags, "--ssl-keyfile-password", "secret")
+    assert scope_of(site, server)["scheme"] == "https"
+
+
+def test_a_key_may_come_from_a_pipe(serve, site):
+    reader, writer = os.pipe()
+    with open(reader, "rb"), open(writer, "wb") as pipe:
+        pipe.write(site.keyfile.read_bytes())
+        pipe.close()
+        flags = ["--ssl-certfile", site.certfile, "--ssl-keyfile", f"/dev/fd/{reader}"]
+        server = serve("basic:app", *flags, pass_fds=[reader])
     assert scope_of(site, server)["scheme"] == "https"
 
 

@@ -1,14 +1,17 @@
 //! The settings as Python sees them. `servery._config.Config` is the public face.
 
 use std::ffi::OsString;
+use std::os::fd::{IntoRawFd, RawFd};
+use std::os::unix::fs::FileTypeExt;
 use std::sync::Arc;
 
 use pyo3::IntoPyObjectExt;
-use pyo3::exceptions::{PyAttributeError, PyValueError};
+use pyo3::exceptions::{PyAttributeError, PyOSError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use serde_json::Value;
 use servery_cli::{Invocation, SettingsError};
+use servery_server::listen::{Bound, bind};
 
 #[pyclass(frozen, module = "servery._native")]
 pub struct Settings(pub Arc<servery_cli::Settings>);
@@ -39,7 +42,23 @@ impl Settings {
 
     /// Raises `ValueError` if the TLS files cannot be used.
     fn check_tls(&self) -> PyResult<()> {
+        let paths = [&self.0.ssl_certfile, &self.0.ssl_keyfile, &self.0.ssl_ca_certs];
+        let mut files = paths.into_iter().flatten().flat_map(std::fs::metadata);
+        // A pipe gives its content once, and the server needs that.
+        if files.any(|file| file.file_type().is_fifo()) {
+            return Ok(());
+        }
         self.0.tls().map(drop).map_err(value_error)
+    }
+
+    /// A listening socket for the first address, which the caller owns. Raises `OSError`.
+    fn bind(&self, py: Python<'_>) -> PyResult<RawFd> {
+        let Bound { mut sockets, cleanup } = py
+            .detach(|| bind(&self.0.listen()))
+            .map_err(|error| PyOSError::new_err(format!("{error}; {}", error.help())))?;
+        // A Unix socket's file stays, as with any socket that a program binds for itself.
+        std::mem::forget(cleanup);
+        Ok(sockets.swap_remove(0).into_raw_fd())
     }
 
     #[getter]
