@@ -126,7 +126,7 @@ class Load:
         self._done.set()
         for thread in self._threads:
             thread.join()
-        print(f"{sum(map(len, self.answers))} answers, {len(self._failures)} failures")
+        print(f"{sum(map(len, self.answers))} answers, failures: {self._failures}")
         assert not self._failures
 
     def until(self, wanted):

@@ -2,7 +2,9 @@
 
 import contextlib
 import random
+import resource
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -193,6 +195,22 @@ def test_send_waits_for_a_client_that_does_not_read(server):
     response = connection.head()
     assert settled(lambda: server.get("/sent").json()) < 32 * MIB
     assert len(connection.body(response).body) == 64 * MIB
+
+
+def test_large_responses_are_not_kept_once_sent(serve):
+    server = serve("basic:app")
+    connection = server.connect()
+
+    def resident_after(responses):
+        for _ in range(responses):
+            assert len(connection.get(f"/bytes?{4 * MIB}").body) == 4 * MIB
+        return (
+            int(Path(f"/proc/{server.pid}/statm").read_text().split()[1]) * resource.getpagesize()
+        )
+
+    warm = resident_after(10)
+    # A quarter of what is sent: far above the allocators' slack, and far below a leak.
+    assert resident_after(100) - warm < 100 * MIB
 
 
 def test_an_upload_waits_for_an_app_that_does_not_read(server):

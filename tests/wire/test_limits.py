@@ -7,6 +7,7 @@ import select
 
 import pytest
 
+import servery
 from http1 import Cut, chunked, request
 
 MIB = 1 << 20
@@ -56,6 +57,10 @@ def test_only_an_idle_connection_meets_the_keep_alive_timeout(serve):
     arriving.send(request("/hello")[10:])
     server.open("work")
     assert [arriving.response().status, busy.response().status] == [200, 200]
+
+
+def test_by_default_an_idle_connection_outlasts_the_minute_that_proxies_pool_it():
+    assert servery.Config("basic:app").timeout_keep_alive > 61
 
 
 def test_the_head_timeout_spares_idle_and_busy_connections(serve):

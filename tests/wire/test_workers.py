@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+import servery
 from fleet import APP, FAILS, Load, children, deploy, http1, new_connections, pids, refused, until
 from http1 import Connection
 
@@ -116,6 +117,16 @@ def test_a_blocked_worker_is_passed_over_and_not_killed(serve):
     assert connection.response().status == 200
 
 
+def test_an_import_that_holds_the_gil_is_waited_for(serve, tmp_path):
+    assert servery.Config(APP).timeout_worker_healthcheck >= 60
+    deploy(tmp_path, 1, "probe.hold_gil('import')")
+    server = serve(APP, "--workers", 2, wait=False)
+    server.event("import", 2)
+    server.open("import")
+    server.listening().event("startup", 2)
+    assert pids(server, "startup") == pids(server, "import")
+
+
 def test_a_dead_worker_is_replaced_and_the_cause_logged(serve):
     server = serve(APP, "--workers", 2)
     victim = server.event("startup")["pid"]
@@ -212,6 +223,18 @@ def test_workers_drain_when_the_supervisor_is_killed(serve):
     server.wait()
     assert server.story.count("shutdown") == 2
     assert serve(APP, "--port", server.port).get("/who").status == 200
+
+
+def test_garbage_on_a_workers_link_is_reported_once_and_passed_over(serve, tmp_path):
+    (tmp_path / "noisy.py").write_text(r"""
+import os, sys
+from basic import app
+os.write(int(sys.orig_argv[-1]), b'\xff\n{"Ready"\n')
+""")
+    server = serve("noisy:app", "--workers", 1)
+    assert server.get("/hello").status == 200
+    assert server.stop() == 0
+    assert server.stderr.count("a message cannot be read") == 1
 
 
 @pytest.mark.parametrize("mode", MODES)
