@@ -25,8 +25,8 @@ static DISPLACED: [Displaced; SIGNALS] = [const { Displaced::none() }; SIGNALS];
 struct Displaced {
     handler: AtomicUsize,
     takes_info: AtomicBool,
-    /// It may chain to the handler that it once displaced, which is ours.
-    is_running: AtomicBool,
+    /// The thread that is in it, or zero. It may chain to the handler that it once displaced: ours.
+    running_on: AtomicUsize,
 }
 
 impl Displaced {
@@ -34,7 +34,7 @@ impl Displaced {
         Self {
             handler: AtomicUsize::new(SIG_DFL),
             takes_info: AtomicBool::new(false),
-            is_running: AtomicBool::new(false),
+            running_on: AtomicUsize::new(0),
         }
     }
 }
@@ -95,7 +95,10 @@ fn install(number: c_int) {
 
 extern "C" fn handle(number: c_int, info: *mut siginfo_t, context: *mut c_void) {
     let displaced = &DISPLACED[number as usize % SIGNALS];
-    if displaced.is_running.swap(true, SeqCst) {
+    // SAFETY: `pthread_self` is async-signal-safe, and has no preconditions.
+    let thread = unsafe { libc::pthread_self() } as usize;
+    let entry = displaced.running_on.compare_exchange(0, thread, SeqCst, SeqCst);
+    if entry == Err(thread) {
         return;
     }
     let errno = errno::errno();
@@ -109,6 +112,8 @@ extern "C" fn handle(number: c_int, info: *mut siginfo_t, context: *mut c_void) 
         } else {
             libc::write(PIPE.load(SeqCst), [number as u8].as_ptr().cast(), 1);
             match (displaced.handler.load(SeqCst), displaced.takes_info.load(SeqCst)) {
+                // Another thread is in it. This signal still counts, and that one speaks for both.
+                _ if entry.is_err() => {}
                 (SIG_DFL | SIG_IGN, _) => {}
                 (next, false) => mem::transmute::<sighandler_t, extern "C" fn(c_int)>(next)(number),
                 (next, true) => {
@@ -119,5 +124,40 @@ extern "C" fn handle(number: c_int, info: *mut siginfo_t, context: *mut c_void) 
         }
     }
     errno::set_errno(errno);
-    displaced.is_running.store(false, SeqCst);
+    if entry.is_ok() {
+        displaced.running_on.store(0, SeqCst);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+    use std::sync::mpsc::channel;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_signal_counts_while_another_thread_still_handles_the_last() {
+        static MEETING: Barrier = Barrier::new(2);
+        extern "C" fn slow(_: c_int) {
+            MEETING.wait();
+            MEETING.wait();
+        }
+        // SAFETY: the signal is raised only below, where a thread holds no lock.
+        unsafe { libc::signal(libc::SIGUSR2, slow as *const () as sighandler_t) };
+        // SAFETY: `raise` has no preconditions.
+        let raise = || unsafe { libc::raise(libc::SIGUSR2) };
+        let (heard, signals) = channel();
+        listen(&[libc::SIGUSR2], move |number| _ = heard.send(number)).unwrap();
+
+        let first = thread::spawn(raise);
+        MEETING.wait();
+        raise();
+        MEETING.wait();
+        first.join().unwrap();
+        for _ in 0..2 {
+            assert_eq!(signals.recv_timeout(Duration::from_secs(30)), Ok(libc::SIGUSR2));
+        }
+    }
 }
