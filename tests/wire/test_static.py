@@ -1,7 +1,10 @@
 """--static: files are served without the app, and only those that are meant to be."""
 
+import email
+import json
 import os
 import random
+from pathlib import Path
 
 import pytest
 
@@ -56,6 +59,23 @@ def test_files_and_folders(server):
     assert server.get("/files/a.css", method="POST", body=b"").status == 405
     assert server.get("/filesystem").json()["path"] == "/filesystem"
     server.log('"GET /files/big.bin HTTP/1.1" 200')
+
+
+def test_a_file_that_is_kept_in_memory_is_never_stale(serve, tmp_path):
+    # Only files that have not changed for a while are kept, so these are Python's own.
+    first, second = (Path(module.__file__) for module in (json, email))
+    (tmp_path / "current").symlink_to(first.parent)
+    server = serve(APP, "--static", "/files=current")
+    fresh, kept = (server.get("/files/__init__.py") for _ in range(2))
+    assert fresh.body == kept.body == first.read_bytes()
+    assert fresh.headers | {"date": ""} == kept.headers | {"date": ""}
+    for headers, status in [({"range": "bytes=1-"}, 206), ({"if-none-match": "*"}, 304)]:
+        assert server.get("/files/__init__.py", headers=headers).status == status
+
+    (tmp_path / "current").unlink()
+    assert server.get("/files/__init__.py").status == 404
+    (tmp_path / "current").symlink_to(second.parent)
+    assert server.get("/files/__init__.py").body == second.read_bytes()
 
 
 def test_nothing_hidden_or_outside_is_served(server, tmp_path):

@@ -5,6 +5,7 @@
 
 mod compress;
 mod folder;
+mod shelf;
 mod static_files;
 
 use std::pin::Pin;
@@ -68,20 +69,17 @@ where
         self.inner.poll_ready(cx)
     }
 
-    fn call(&mut self, mut request: Request<In>) -> Self::Future {
+    fn call(&mut self, request: Request<In>) -> Self::Future {
         let accepted = self.layer.compress.then(|| compress::accepted(&request));
-        if let Some(dirs) = &self.layer.dirs {
-            let (head, body) = request.into_parts();
-            if let Some(response) = static_files::respond(dirs, &head) {
-                let response = match accepted {
-                    Some(accepted) if compress::suits(&accepted, &response) => {
-                        compress::apply(accepted, response)
-                    }
-                    _ => response,
-                };
-                return ResponseFuture::File { response: Some(Box::new(response)) };
-            }
-            request = Request::from_parts(head, body);
+        let file = self.layer.dirs.as_ref().and_then(|dirs| static_files::respond(dirs, &request));
+        if let Some(response) = file {
+            let response = match accepted {
+                Some(accepted) if compress::suits(&accepted, &response) => {
+                    compress::apply(accepted, response)
+                }
+                _ => response,
+            };
+            return ResponseFuture::File { response: Some(Box::new(response)) };
         }
         ResponseFuture::Inner { inner: self.inner.call(request), accepted }
     }

@@ -29,18 +29,25 @@ impl Folder {
         Self { root: root.into() }
     }
 
+    /// The metadata of what a URL path names, if it needs no decoding.
+    pub fn look_up(&self, path: &str) -> Option<Metadata> {
+        let name = path.strip_prefix('/').filter(|name| !name.contains('%'))?;
+        self.walk(Path::new(name)).filter(|_| !name.ends_with('/'))
+    }
+
     /// The metadata of a file or folder that may be served. Anything else is not found.
     fn inspect(&self, path: &Path) -> io::Result<Metadata> {
         // Opening a named pipe or a device could block for ever.
         let servable = |found: &Metadata| found.is_file() || found.is_dir();
-        self.walk(path).filter(servable).ok_or(ErrorKind::NotFound.into())
+        let name = path.strip_prefix(&self.root).ok();
+        name.and_then(|name| self.walk(name)).filter(servable).ok_or(ErrorKind::NotFound.into())
     }
 
     fn walk(&self, path: &Path) -> Option<Metadata> {
         let mut current = self.root.to_path_buf();
         let mut last = None;
-        for name in path.strip_prefix(&self.root).ok()? {
-            if name.as_encoded_bytes().starts_with(b".") {
+        for name in path {
+            if matches!(name.as_encoded_bytes(), [b'.' | b'/', ..]) {
                 return None;
             }
             current.push(name);
