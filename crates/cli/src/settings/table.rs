@@ -115,7 +115,7 @@ settings! {
         /// Do not watch these files or directories.
         reload_excludes: Vec<String> = Vec::new() => GLOBS, flag: Some("reload_exclude");
         /// Changes this close together make one restart.
-        reload_delay: Duration = Duration::from_millis(100) => TIME_OR_ZERO;
+        reload_delay: Duration = Duration::from_millis(50) => TIME_OR_ZERO;
     }
     "Limits" {
         /// Answer 503 beyond this much work in flight, in each worker. Idle connections do not
