@@ -20,6 +20,7 @@ use pin_project_lite::pin_project;
 use tower::{Layer, Service};
 use tower_http::request_id::{MakeRequestId, MakeRequestUuid};
 use tracing::Level;
+use tracing::level_filters::LevelFilter;
 
 use crate::connection::UploadNews;
 use crate::metrics::Metrics;
@@ -62,6 +63,13 @@ struct Rules {
     details: bool,
     request_id: bool,
     metrics: Option<Arc<Metrics>>,
+}
+
+impl Rules {
+    #[inline]
+    fn logs(&self) -> bool {
+        self.log && LevelFilter::current() >= Level::INFO
+    }
 }
 
 impl AccessLogLayer {
@@ -110,7 +118,10 @@ where
     }
 
     fn call(&mut self, mut request: Request<RequestBody>) -> Self::Future {
-        let visit = self.rules.as_ref().map(|rules| Visit::begin(rules, &mut request));
+        let has_work =
+            |rules: &&Arc<Rules>| rules.logs() || rules.request_id || rules.metrics.is_some();
+        let visit =
+            self.rules.as_ref().filter(has_work).map(|rules| Visit::begin(rules, &mut request));
         ResponseFuture { inner: self.inner.call(request), visit }
     }
 }
@@ -166,9 +177,8 @@ struct Line {
 impl Visit {
     fn begin(rules: &Arc<Rules>, request: &mut Request<RequestBody>) -> Self {
         let id = if rules.request_id { identify(request) } else { None };
-        let logged = rules.log
-            && !rules.skip.iter().any(|pattern| matches(pattern, request.uri().path()))
-            && tracing::event_enabled!(target: TARGET, Level::INFO);
+        let logged = rules.logs()
+            && !rules.skip.iter().any(|pattern| matches(pattern, request.uri().path()));
         let line = logged.then(|| {
             let header = |name| request.headers().get(name).cloned();
             Box::new(Line {

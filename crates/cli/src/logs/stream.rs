@@ -18,7 +18,7 @@ const CAPACITY: usize = 4 << 20;
 /// Room that only messages may use, so that access lines cannot crowd out an error.
 const MESSAGE_RESERVE: usize = 1 << 20;
 /// The writer's rest after a batch. Lines that arrive meanwhile need not wake it.
-const LINGER: Duration = Duration::from_millis(5);
+const LINGER: Duration = Duration::from_millis(20);
 /// The least time between two reports of dropped lines, exit aside.
 const REPORT_INTERVAL: Duration = Duration::from_secs(5);
 

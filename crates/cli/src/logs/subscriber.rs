@@ -5,6 +5,7 @@ use std::fmt::Debug;
 
 use servery_server::access_log::{LogContext, TARGET};
 use tracing::field::{Field, Visit};
+use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata};
 
@@ -16,15 +17,24 @@ thread_local! {
     static ACCESS: RefCell<Access> = RefCell::default();
 }
 
+fn least_level(is_access: bool) -> Option<Level> {
+    relay::level(is_access).or_else(|| with_sink(|sink| sink.level))
+}
+
 impl tracing::Subscriber for Subscriber {
     /// `tracing` keeps the answer for each call site until the settings or the routes change.
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         let (target, level) = (metadata.target(), Level::from(*metadata.level()));
         let is_ours = target.starts_with("servery") || target.starts_with("_native");
-        let least = relay::level(target == TARGET).or_else(|| with_sink(|sink| sink.level));
         !metadata.is_span()
             && (is_ours || level >= Level::ERROR)
-            && least.is_some_and(|least| level >= least)
+            && least_level(target == TARGET).is_some_and(|least| level >= least)
+    }
+
+    /// It spares a request the making of an access line that nobody wants.
+    fn max_level_hint(&self) -> Option<LevelFilter> {
+        let least = least_level(true).min(least_level(false))?;
+        Some(if least > Level::INFO { LevelFilter::WARN } else { LevelFilter::TRACE })
     }
 
     fn event(&self, event: &Event<'_>) {
