@@ -106,10 +106,31 @@ async fn echo(
     response
 }
 
+/// Never answers, and notes when it is dropped. The query says what becomes of the body.
+async fn endless(Extension(probe): Probed, request: axum::extract::Request) {
+    struct Farewell(State<Probe>);
+    impl Drop for Farewell {
+        fn drop(&mut self) {
+            self.0.note("dropped");
+        }
+    }
+    let _farewell = Farewell(probe.clone());
+    let (head, body) = request.into_parts();
+    let reading = async { axum::body::to_bytes(body, usize::MAX).await.unwrap() };
+    match head.uri.query() {
+        Some("read") => drop(reading.await),
+        Some("read-in-a-task") => drop(tokio::spawn(reading).await),
+        _ => drop(reading),
+    }
+    probe.note("waiting");
+    std::future::pending().await
+}
+
 fn routes() -> Router {
     Router::new()
         .route("/", get(async || "hello"))
         .route("/held", get(held))
+        .route("/endless", get(endless))
         .route("/job", get(job))
         .route("/socket", get(socket))
         .route("/echo", get(echo))
@@ -324,4 +345,17 @@ fn the_layers_work_alone_on_a_stock_axum_server() {
     probe.releases.add_permits(1);
     assert!(answer(in_flight).ends_with("released"));
     runtime.block_on(async { tokio::time::timeout(PATIENCE, gate.drained()).await }).unwrap();
+}
+
+#[test]
+fn a_handler_is_dropped_when_its_client_leaves() {
+    let hosted = Hosted::running(|_| ());
+    for (fate, length) in [("none", 0), ("read", 5), ("read-in-a-task", 5), ("ignored", 500_000)] {
+        let mut stream = connect(hosted.address());
+        let head = format!("GET /endless?{fate} HTTP/1.1\r\nhost: a\r\ncontent-length: {length}");
+        write!(stream, "{head}\r\n\r\n{}", "x".repeat(length)).unwrap();
+        hosted.expect("waiting");
+        drop(stream);
+        hosted.expect("dropped");
+    }
 }

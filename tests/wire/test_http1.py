@@ -62,6 +62,32 @@ def test_pipelined_requests_are_answered_in_order(server):
     assert [connection.response().body for _ in range(3)] == [b"ok", b"second", b"xxx"]
 
 
+def test_large_responses_are_whole_among_many_small_ones(server):
+    connection = server.connect()
+    for size in (5000, 65_537, 3_000_000):
+        assert [connection.get("/bytes?3").body for _ in range(20)] == [b"xxx"] * 20
+        body = random.Random(size).randbytes(size)
+        assert connection.get("/echo", body=body).body == body
+
+
+def test_nothing_is_lost_between_requests_in_a_crowd(server):
+    crowd = [server.connect() for _ in range(600)]
+    assert all(connection.get("/bytes?1").body == b"x" for connection in crowd)
+    last = request("/echo", body=b"last")
+    crowd[0].send(request("/bytes?2") * 40 + request("/bytes?3000000") + last[:20])
+    assert [len(crowd[0].response().body) for _ in range(41)] == [2] * 40 + [3_000_000]
+    crowd[0].send(last[20:] + b"\r\n")
+    assert crowd[0].response().body == b"last"
+    assert crowd[0].get("/bytes?1").body == b"x"
+
+
+def test_half_a_head_behind_a_request_has_the_heads_timeout(serve):
+    server = serve("basic:app", "--timeout-keep-alive", 0.1, "--timeout-request-head", 1)
+    connection = server.connect()
+    connection.send(request("/hello") + request("/hello")[:20])
+    assert [connection.response().status for _ in range(2)] == [200, 408]
+
+
 def test_a_request_may_arrive_a_byte_at_a_time(server):
     connection = server.connect()
     for byte in request("/echo", method="POST", body=b"slow"):

@@ -145,12 +145,15 @@ def test_requests_that_meet_the_drain_get_a_whole_503(serve):
     assert "called" not in server.story
 
 
-@pytest.mark.parametrize("reused", [False, True])
-def test_a_half_sent_request_is_waited_for_and_answered(server, reused):
+@pytest.mark.parametrize("before", ["nothing", "a response", "a pipelined request"])
+def test_a_half_sent_request_is_waited_for_and_answered(server, before):
     connection = server.connect()
-    if reused:
+    if before == "a response":
         connection.get("/hello")
-    connection.send(request("/hold?called")[:20])
+    pipelined = request("/hello") if before == "a pipelined request" else b""
+    connection.send(pipelined + request("/hold?called")[:20])
+    if pipelined:
+        connection.response()
     begin_stop(server)
     connection.send(request("/hold?called")[20:])
     assert connection.response().status == 503

@@ -1,7 +1,7 @@
 //! The accept loop.
 
 use std::future::poll_fn;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use crate::App;
 use crate::connection::Shared;
 use crate::listen::Listener;
-use crate::turns::{Siblings, Turns};
+use crate::siblings::{Siblings, Turns};
 
 /// The wait after an accept fails for want of descriptors or memory. Connections queue meanwhile.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -62,11 +62,7 @@ pub(crate) async fn accept<S: App>(
                 let local = listeners[turn].local_address_of(&stream);
                 shared.spawn(stack.clone(), stream, client, local);
             }
-            Ok(Err(error))
-                if matches!(
-                    error.kind(),
-                    ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset
-                ) => {}
+            Ok(Err(error)) if has_client_left(&error) => {}
             Ok(Err(error)) => {
                 if last_complaint.is_none_or(|time| time.elapsed() >= COMPLAINT_INTERVAL) {
                     last_complaint = Some(Instant::now());
@@ -80,11 +76,16 @@ pub(crate) async fn accept<S: App>(
     // Closing a listener resets its backlog, unless a successor shares it.
     if leave == Some(Leave::Stop) {
         for listener in &listeners {
-            let waiting = std::iter::from_fn(|| listener.accept_now().ok());
-            for (stream, client) in waiting.take(LAST_ROUND) {
+            let attempts = (0..LAST_ROUND).map(|_| listener.accept_now());
+            let waiting = attempts.filter(|attempt| !attempt.as_ref().is_err_and(has_client_left));
+            for (stream, client) in waiting.map_while(Result::ok) {
                 let local = listener.local_address_of(&stream);
                 shared.spawn(stack.clone(), stream, client, local);
             }
         }
     }
+}
+
+fn has_client_left(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset)
 }

@@ -65,7 +65,12 @@ pub(crate) fn check(
     connection: &ConnectionInfo,
 ) -> Result<(), Refusal> {
     let headers = request.headers();
-    match (request.version(), headers.get_all(HOST).iter().count()) {
+    // Clients put it first, and hardly repeat a name, which spares the lookup.
+    let hosts = match headers.keys().next() == Some(&HOST) && headers.len() == headers.keys_len() {
+        true => 1,
+        false => headers.get_all(HOST).iter().count(),
+    };
+    match (request.version(), hosts) {
         (Version::HTTP_11, 0) | (_, 2..) => return Err(Refusal::Host),
         (Version::HTTP_2, _) if connection.orphans() >= MOST_ORPHANS => {
             return Err(Refusal::Orphans);

@@ -18,8 +18,8 @@ mod participant;
 mod peer;
 mod proxy;
 mod server;
+mod siblings;
 pub mod tls;
-mod turns;
 pub mod websocket;
 
 pub use config::{Config, Limits, TrustedProxies};
@@ -34,4 +34,4 @@ pub use peer::{ConnectionInfo, Orphan, Peer};
 pub use server::{App, Server};
 pub use servery_admission::{Gate, InFlight, State, Ticket, Totals};
 pub use servery_lifespan_core::{Deadlines, Leave, Mode, Phase, Status};
-pub use turns::Siblings;
+pub use siblings::Siblings;

@@ -11,6 +11,7 @@
 mod accept;
 mod error;
 mod socket_file;
+mod stream;
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::os::fd::{AsFd, FromRawFd, OwnedFd, RawFd};
@@ -19,10 +20,11 @@ use std::{fmt, io};
 
 use socket2::{Domain, SockRef, Socket, Type};
 
-pub use self::accept::{Listener, Stream};
+pub use self::accept::Listener;
 pub use self::error::BindError;
 use self::error::Cause;
 pub use self::socket_file::Cleanup;
+pub use self::stream::Stream;
 
 /// How often to pick another free port when it turns out to be taken on a second address.
 const FREE_PORT_ATTEMPTS: usize = 8;
@@ -157,9 +159,6 @@ fn inherit(fd: RawFd) -> Result<OwnedFd, Cause> {
     #[cfg(not(target_vendor = "apple"))] // It has no `SO_ACCEPTCONN`.
     if !socket.is_listener()? {
         return Err(Cause::NotListening);
-    }
-    if socket.local_addr()?.as_socket().is_some() {
-        socket.set_tcp_nodelay(true)?;
     }
     Ok(socket.into())
 }

@@ -200,7 +200,7 @@ impl<T: Send + Sync + 'static> Server<T> {
             config.tls.clone().map(|tls| AbortOnDropHandle::new(tokio::spawn(tls.watch())));
         let scheme = announces.then_some(if config.tls.is_some() { "https" } else { "http" });
         let deadlines = config.deadlines;
-        let shared = Arc::new(Shared::new(config, handle.clone()));
+        let shared = Arc::new(Shared::new(config, handle.clone(), foreign_tasks.is_some()));
         let driver = Driver {
             narrator: Narrator::new(handle.clone(), deadlines, scheme),
             handle,

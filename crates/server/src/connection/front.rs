@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
 use coarsetime::Instant;
-use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, Entry, SERVER};
+use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, SERVER};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use http_body::Body;
 use hyper::body::Incoming;
@@ -16,7 +16,7 @@ use tower::ServiceExt;
 use tower::util::Oneshot;
 
 use super::Shared;
-use super::registry::{Connection, Open, Order};
+use super::registry::{Connection, Open};
 use super::request_body::{RequestBody, UploadNews};
 use super::response_body::ResponseBody;
 use crate::{App, Peer, Refusal, guards};
@@ -68,7 +68,6 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for Front<S> {
         let (mut head, incoming) = request.into_parts();
         let (body, upload) = RequestBody::new(&head, incoming, &config.limits, connection);
         let finish = Finish {
-            shared: self.shared.clone(),
             open: connection.open(),
             upload,
             version: head.version,
@@ -81,7 +80,11 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for Front<S> {
                 .count_response(refusal.status().as_u16(), Default::default());
             Reply::Refused { refusal }
         } else if config.health_path.as_ref().is_some_and(|path| path == head.uri.path()) {
-            Reply::Health
+            let (status, text) = match self.shared.handle.readiness() {
+                Ok(()) => (StatusCode::OK, "ok\n".to_owned()),
+                Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
+            };
+            Reply::Health { status, text }
         } else {
             let mut peer = self.peer.clone();
             if self.trusts_peer {
@@ -114,7 +117,7 @@ pin_project! {
         Called { #[pin] future: S::Future },
         Queued { future: Pin<Box<Oneshot<S, Request<RequestBody>>>> },
         Refused { refusal: Refusal },
-        Health,
+        Health { status: StatusCode, text: String },
     }
 }
 
@@ -131,7 +134,9 @@ impl<S: App> Future for Exchange<S> {
             ReplyProjection::Refused { refusal } => {
                 return Poll::Ready(Ok(finish().refuse(*refusal)));
             }
-            ReplyProjection::Health => return Poll::Ready(Ok(finish().health())),
+            ReplyProjection::Health { status, text } => {
+                return Poll::Ready(Ok(finish().answer(*status, std::mem::take(text))));
+            }
         };
         let upload = this.finish.as_ref().and_then(|finish| finish.upload.as_ref());
         let outcome = match upload.and_then(|upload| upload.refusal.get()) {
@@ -148,7 +153,6 @@ impl<S: App> Future for Exchange<S> {
 
 /// What every response needs before hyper gets it.
 struct Finish {
-    shared: Arc<Shared>,
     open: Open,
     upload: Option<Arc<UploadNews>>,
     version: Version,
@@ -162,13 +166,6 @@ impl Finish {
             self.open.0.is_closing.set(true);
         }
         self.answer(refusal.status(), refusal.announce())
-    }
-
-    fn health<B: Body>(self) -> Response<ResponseBody<B>> {
-        match self.shared.handle.readiness() {
-            Ok(()) => self.answer(StatusCode::OK, "ok\n".to_owned()),
-            Err(reason) => self.answer(StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
-        }
     }
 
     fn answer<B: Body>(self, status: StatusCode, text: String) -> Response<ResponseBody<B>> {
@@ -187,20 +184,22 @@ impl Finish {
         mut own: Option<String>,
     ) -> Response<ResponseBody<B>> {
         let (mut head, mut body) = response.into_parts();
-        for (name, value) in &self.shared.config.headers {
-            match head.headers.try_entry(name) {
-                Ok(Entry::Vacant(entry)) => _ = entry.try_insert(value.clone()),
-                Ok(Entry::Occupied(mut entry)) if name != SERVER => entry.append(value.clone()),
-                Ok(Entry::Occupied(_)) | Err(_) => {}
+        let connection = &self.open.0;
+        for (name, value) in &*connection.headers {
+            // Among a response's few headers, a scan is cheaper than a lookup.
+            if name != SERVER || !head.headers.keys().any(|own| own == SERVER) {
+                _ = head.headers.try_append(name, value.clone());
             }
         }
-        let connection = &self.open.0;
         let is_http2 = self.version == Version::HTTP_2;
         let has_no_body = self.is_head || matches!(head.status.as_u16(), 101 | 204 | 304);
         if is_http2 {
             // hyper would send it, which it does not over HTTP/1.
             if has_no_body {
                 (body, own) = (None, None);
+            }
+            if head.status == StatusCode::NO_CONTENT {
+                head.headers.remove(CONTENT_LENGTH);
             }
         } else if head.status == StatusCode::SWITCHING_PROTOCOLS {
             connection.is_upgraded.set(true);
@@ -213,7 +212,7 @@ impl Finish {
             connection.is_unframed.set(is_unframed);
             let is_last = is_unframed
                 || connection.is_closing.get()
-                || self.shared.registry.order() != Order::Serve
+                || connection.has_order.get()
                 || self.upload.as_ref().is_some_and(|upload| upload.awaits_continue.get());
             if is_last {
                 connection.is_closing.set(true);

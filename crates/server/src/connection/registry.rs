@@ -4,17 +4,20 @@ use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::task::Waker;
 use std::time::Duration;
 
 use coarsetime::Instant;
+use http::HeaderMap;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use servery_lifespan_core::Leave;
 use slab::Slab;
 use socket2::SockRef;
 use tokio::sync::watch;
+
+use super::response_body::ChunkSizes;
 
 /// How often to look at output that the kernel has not sent, since no event says when it has.
 pub(super) const UNSENT_CHECK: Duration = Duration::from_millis(20);
@@ -35,6 +38,8 @@ pub(crate) enum Order {
 #[derive(Debug, Default)]
 pub(crate) struct Registry {
     connections: Mutex<Slab<Arc<Connection>>>,
+    /// Their number, for requests to read without the lock.
+    count: AtomicUsize,
     order: Mutex<Order>,
     /// Spares requests the lock above until a stop begins.
     has_order: AtomicBool,
@@ -43,9 +48,13 @@ pub(crate) struct Registry {
 }
 
 impl Registry {
-    pub(crate) fn register(self: &Arc<Self>, fd: RawFd) -> Registration {
-        let connection = Arc::new(Connection { fd, ..Connection::default() });
+    pub(crate) fn register(self: &Arc<Self>, fd: RawFd, headers: Arc<HeaderMap>) -> Registration {
+        let connection = Arc::new(Connection { fd, headers, ..Connection::default() });
         let key = self.connections.lock().insert(connection.clone());
+        if self.order() != Order::Serve {
+            connection.has_order.set(true);
+        }
+        self.count.fetch_add(1, Relaxed);
         self.set_holding(&connection, true);
         Registration { registry: self.clone(), connection, key }
     }
@@ -58,7 +67,10 @@ impl Registry {
     pub(crate) fn give(&self, order: Order) {
         *self.order.lock() = order;
         self.has_order.store(true, Release);
-        self.connections.lock().iter().for_each(|(_, connection)| connection.wake());
+        for (_, connection) in &*self.connections.lock() {
+            connection.has_order.set(true);
+            connection.wake();
+        }
     }
 
     pub(crate) fn set_holding(&self, connection: &Connection, holds: bool) {
@@ -81,8 +93,9 @@ impl Registry {
         _ = self.holding.subscribe().wait_for(|count| *count == 0).await;
     }
 
+    #[inline]
     pub(crate) fn len(&self) -> usize {
-        self.connections.lock().len()
+        self.count.load(Relaxed)
     }
 
     pub(crate) fn upgraded(&self) -> usize {
@@ -111,6 +124,7 @@ impl Drop for Registration {
         let mut connections = self.registry.connections.lock();
         connections.remove(self.key).is_unlisted.set(true);
         drop(connections);
+        self.registry.count.fetch_sub(1, Relaxed);
         self.registry.set_holding(&self.connection, false);
     }
 }
@@ -119,6 +133,10 @@ impl Drop for Registration {
 #[derive(Debug, Default)]
 pub(crate) struct Connection {
     fd: RawFd,
+    /// For every response. Responses reach the server through this alone, which saves a count.
+    pub(super) headers: Arc<HeaderMap>,
+    /// A stop has begun.
+    pub(super) has_order: Flag,
     waker: Mutex<Option<Waker>>,
     holds: AtomicBool,
     is_unlisted: Flag,
@@ -129,15 +147,24 @@ pub(crate) struct Connection {
     /// Changes when a request begins, and when HTTP/2 data goes out.
     pub(super) advances: Beat,
     pub(super) reads: Beat,
+    pub(super) chunks: ChunkSizes,
+    /// HTTP/1 is being polled, and will look for a disconnect before it rests.
+    pub(super) is_polled: Flag,
+    /// hyper copies what it is given of an HTTP/1 response.
+    pub(super) is_copying: Flag,
     /// Bytes have come that belong to no request yet.
     pub(super) has_partial_head: Flag,
     pub(super) is_write_blocked: Flag,
+    /// A response has ended since hyper last said that it has written everything.
+    pub(super) is_unflushed: Flag,
     /// The response under way ends with the connection, so only a reset can say that it was cut.
     pub(super) is_unframed: Flag,
     /// A response has said that it is the last.
     pub(super) is_closing: Flag,
     pub(super) is_draining: Flag,
     pub(super) is_upgraded: Flag,
+    /// An HTTP/1 request's body is with its service.
+    pub(super) is_uploading: Flag,
     /// The peer may still be sending something that nobody will read.
     pub(super) has_unread_input: Flag,
     /// A request body that its service dropped, to be read to its end and thrown away.
@@ -152,17 +179,47 @@ impl Connection {
         }
     }
 
+    /// Whether an HTTP/1 connection has written all its responses, and may take another request.
+    #[inline]
+    pub(super) fn is_between_requests(&self) -> bool {
+        self.open.load(Acquire) == 0
+            && !(self.is_unflushed.get()
+                || self.is_write_blocked.get()
+                || self.has_partial_head.get()
+                || self.has_unread_input.get()
+                || self.is_closing.get()
+                || self.is_upgraded.get())
+    }
+
+    /// Whether an HTTP/1 request has been read whole, so that hyper reads no more until it is answered.
+    #[inline]
+    pub(super) fn awaits_only_its_response(&self) -> bool {
+        self.is_polled.get()
+            && self.open.load(Relaxed) == 1
+            && !(self.is_uploading.get() || self.has_unread_input.get())
+    }
+
     /// Whether the kernel holds output that it has not sent yet. If we closed now, the next thing
     /// that the peer sends would be answered with a reset, and that output would be lost.
     pub(super) fn has_unsent_output(&self) -> bool {
-        let mut unsent: libc::c_int = 0;
-        // SAFETY: this request writes one int through the pointer, or fails.
         #[cfg(target_os = "linux")]
-        unsafe {
-            libc::ioctl(self.fd, libc::SIOCOUTQNSD as _, &raw mut unsent)
-        };
+        let unsent = self.kernel_queue(libc::SIOCOUTQNSD as _);
+        #[cfg(not(target_os = "linux"))]
+        let unsent = 0;
         // The count stays after a reset, but the address does not.
         unsent > 0 && SockRef::from(&self.socket()).peer_addr().is_ok()
+    }
+
+    pub(super) fn unacknowledged_output(&self) -> libc::c_int {
+        self.kernel_queue(libc::TIOCOUTQ as _)
+    }
+
+    /// Zero where the system cannot tell.
+    fn kernel_queue(&self, request: libc::c_ulong) -> libc::c_int {
+        let mut length: libc::c_int = 0;
+        // SAFETY: both requests that come here write one int through the pointer, or fail.
+        unsafe { libc::ioctl(self.fd, request as _, &raw mut length) };
+        length
     }
 
     /// Whether the kernel holds input, which a busy runtime may not have heard of yet.
@@ -193,7 +250,8 @@ pub(super) struct Open(pub(super) Arc<Connection>);
 impl Drop for Open {
     #[inline]
     fn drop(&mut self) {
-        if self.0.open.fetch_sub(1, Relaxed) == 1 && self.0.is_draining.get() {
+        self.0.is_unflushed.set(true);
+        if self.0.open.fetch_sub(1, Release) == 1 && self.0.is_draining.get() {
             self.0.wake();
         }
     }

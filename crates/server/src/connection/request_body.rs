@@ -31,10 +31,30 @@ struct Upload {
     incoming: Incoming,
     news: Arc<UploadNews>,
     /// HTTP/1 only, where the next request cannot be read before this body.
-    open: Option<Open>,
+    open: Option<Uploading>,
     allowance: u64,
     progress_timeout: Duration,
     patience: Patience,
+}
+
+#[derive(Debug)]
+struct Uploading(Open);
+
+impl Uploading {
+    fn begin(connection: &Arc<Connection>) -> Self {
+        connection.is_uploading.set(true);
+        Self(connection.open())
+    }
+}
+
+impl Drop for Uploading {
+    fn drop(&mut self) {
+        let connection = &self.0.0;
+        connection.is_uploading.set(false);
+        if !connection.is_polled.get() {
+            connection.wake();
+        }
+    }
 }
 
 /// What the response needs to know of its request's body.
@@ -62,7 +82,7 @@ impl RequestBody {
         let upload = Upload {
             incoming,
             news: news.clone(),
-            open: (head.version != Version::HTTP_2).then(|| connection.open()),
+            open: (head.version != Version::HTTP_2).then(|| Uploading::begin(connection)),
             allowance: limits.request_body.unwrap_or(u64::MAX),
             progress_timeout: limits.progress_timeout,
             patience: Patience::default(),
@@ -141,7 +161,9 @@ impl Drop for RequestBody {
     #[inline]
     fn drop(&mut self) {
         let Some(upload) = self.0.take() else { return };
-        let Some(Open(connection)) = &upload.open else { return delay_reset(upload.incoming) };
+        let Some(Uploading(Open(connection))) = &upload.open else {
+            return delay_reset(upload.incoming);
+        };
         connection.has_unread_input.set(true);
         if !upload.news.awaits_continue.get() {
             *connection.unread_body.lock() = Some(upload.incoming);
@@ -175,6 +197,8 @@ pub(super) fn discard_unread(connection: &Connection, cx: &mut Context<'_>) {
         if !matches!(frame, Some(Ok(_))) {
             connection.has_unread_input.set(frame.is_some());
             *slot = None;
+            // Nothing listens for a disconnect until hyper is polled again.
+            cx.waker().wake_by_ref();
         }
     }
 }

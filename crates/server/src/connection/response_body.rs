@@ -13,12 +13,37 @@ use tower::BoxError;
 
 use super::registry::Open;
 
+/// Up to here, copying a chunk costs less than writing it from where it is.
+const SMALL_CHUNK: usize = 4096;
+/// After this many small chunks in a row, the next is likely to be small too.
+const SMALL_RUN: u32 = 16;
+/// hyper is given no more than this at once to copy.
+const LARGEST_COPY: usize = 64 * 1024;
+
+/// How many of an HTTP/1 connection's latest chunks were small.
+#[derive(Debug, Default)]
+pub(super) struct ChunkSizes(AtomicU32);
+
+impl ChunkSizes {
+    #[inline]
+    fn note(&self, length: usize) {
+        let run = if length > SMALL_CHUNK { 0 } else { self.0.load(Relaxed) + 1 };
+        self.0.store(run.min(SMALL_RUN), Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn are_small(&self) -> bool {
+        self.0.load(Relaxed) == SMALL_RUN
+    }
+}
+
 pin_project! {
     pub(super) struct ResponseBody<B> {
         #[pin]
         inner: Option<B>,
         // What comes in place of the inner body's next frame: the text of a reply that the server
-        // makes itself, or a failure that was held back. Boxed, since this struct is moved often.
+        // makes itself, the rest of a large chunk, or a failure that was held back. Boxed, since
+        // this struct is moved often.
         instead: Option<Box<Result<Bytes, BoxError>>>,
         hold: Hold,
     }
@@ -26,9 +51,19 @@ pin_project! {
 
 enum Hold {
     /// hyper writes what it has taken in the same poll, or the socket says that it is blocked.
-    Http1 { _open: Open },
-    /// Data may wait for the peer's window long after the body is dropped.
-    Http2(Arc<Stream>),
+    Http1(Open),
+    /// Data may wait for the peer's window long after the body is dropped, so chunks hold too.
+    Http2(Share),
+}
+
+/// A part in keeping a connection busy with one HTTP/2 response.
+#[derive(Default)]
+enum Share {
+    #[default]
+    None,
+    /// Most responses have one chunk, which then takes this over.
+    Whole(Open),
+    Part(Arc<Stream>),
 }
 
 struct Stream {
@@ -40,8 +75,8 @@ impl<B> ResponseBody<B> {
     #[inline]
     pub(super) fn new(inner: Option<B>, own: Option<String>, open: Open, is_http2: bool) -> Self {
         let hold = match is_http2 {
-            true => Hold::Http2(Arc::new(Stream { open, chunks: AtomicU32::new(0) })),
-            false => Hold::Http1 { _open: open },
+            true => Hold::Http2(Share::Whole(open)),
+            false => Hold::Http1(open),
         };
         Self { inner, instead: own.map(|text| Box::new(Ok(text.into()))), hold }
     }
@@ -56,22 +91,36 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Chunk>, BoxError>>> {
-        let this = self.project();
-        if let Some(instead) = this.instead.take() {
-            return Poll::Ready(Some(instead.map(|text| Frame::data(this.hold.chunk(text)))));
-        }
-        let Some(inner) = this.inner.as_pin_mut() else { return Poll::Ready(None) };
-        match ready!(inner.poll_frame(cx)).transpose() {
-            Ok(frame) => {
-                Poll::Ready(frame.map(|frame| Ok(frame.map_data(|bytes| this.hold.chunk(bytes)))))
-            }
-            Err(failure) => {
-                // hyper drops what it has queued when a body fails, so let it write that first.
-                *this.instead = Some(Box::new(Err(failure.into())));
-                cx.waker().wake_by_ref();
-                Poll::Pending
-            }
-        }
+        let mut this = self.project();
+        let frame = match (this.instead.take(), this.inner.as_mut().as_pin_mut()) {
+            (Some(instead), _) => Frame::data((*instead)?),
+            (None, None) => return Poll::Ready(None),
+            (None, Some(inner)) => match ready!(inner.poll_frame(cx)) {
+                None => return Poll::Ready(None),
+                Some(Ok(frame)) => frame,
+                Some(Err(failure)) => {
+                    // hyper drops what it has queued when a body fails, so let it write that first.
+                    *this.instead = Some(Box::new(Err(failure.into())));
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+            },
+        };
+        Poll::Ready(Some(Ok(frame.map_data(|mut bytes| {
+            let share = match this.hold {
+                Hold::Http1(Open(connection)) => {
+                    connection.chunks.note(bytes.len());
+                    if bytes.len() > LARGEST_COPY && connection.is_copying.get() {
+                        *this.instead = Some(Box::new(Ok(bytes.split_off(LARGEST_COPY))));
+                    }
+                    Share::None
+                }
+                Hold::Http2(held) => {
+                    held.split((*this.inner).as_ref().is_none_or(B::is_end_stream))
+                }
+            };
+            Chunk { bytes, share }
+        }))))
     }
 
     #[inline]
@@ -85,21 +134,31 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
     }
 }
 
-impl Hold {
+impl Share {
+    /// The share of a body's next chunk.
     #[inline]
-    fn chunk(&self, bytes: Bytes) -> Chunk {
-        let Self::Http2(stream) = self else { return Chunk { bytes, stream: None } };
+    fn split(&mut self, is_last: bool) -> Self {
+        let stream = match std::mem::take(self) {
+            Self::None => return Self::None,
+            Self::Whole(open) if is_last => {
+                open.0.sending.fetch_add(1, Relaxed);
+                return Self::Whole(open);
+            }
+            Self::Whole(open) => Arc::new(Stream { open, chunks: AtomicU32::new(0) }),
+            Self::Part(stream) => stream,
+        };
         if stream.chunks.fetch_add(1, Relaxed) == 0 {
             stream.open.0.sending.fetch_add(1, Relaxed);
         }
-        Chunk { bytes, stream: Some(stream.clone()) }
+        *self = Self::Part(stream.clone());
+        Self::Part(stream)
     }
 }
 
 /// Bytes that hyper drops when it has written them.
 pub(super) struct Chunk {
     bytes: Bytes,
-    stream: Option<Arc<Stream>>,
+    share: Share,
 }
 
 impl Buf for Chunk {
@@ -116,8 +175,10 @@ impl Buf for Chunk {
     #[inline]
     fn advance(&mut self, count: usize) {
         self.bytes.advance(count);
-        if let Some(stream) = &self.stream {
-            stream.open.0.advances.beat();
+        match &self.share {
+            Share::None => {}
+            Share::Whole(open) => open.0.advances.beat(),
+            Share::Part(stream) => stream.open.0.advances.beat(),
         }
     }
 }
@@ -125,10 +186,11 @@ impl Buf for Chunk {
 impl Drop for Chunk {
     #[inline]
     fn drop(&mut self) {
-        if let Some(stream) = &self.stream
-            && stream.chunks.fetch_sub(1, Relaxed) == 1
-        {
-            stream.open.0.sending.fetch_sub(1, Relaxed);
-        }
+        let open = match &self.share {
+            Share::Whole(open) => open,
+            Share::Part(stream) if stream.chunks.fetch_sub(1, Relaxed) == 1 => &stream.open,
+            Share::Part(_) | Share::None => return,
+        };
+        open.0.sending.fetch_sub(1, Relaxed);
     }
 }

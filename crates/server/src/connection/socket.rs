@@ -1,15 +1,12 @@
 //! The accepted socket, below TLS: it reports activity, and bounds a write that makes no progress.
 
-use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
-use std::os::fd::AsRawFd;
 use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::{Buf, Bytes};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
@@ -17,7 +14,6 @@ use super::patience::Patience;
 use super::registry::{Order, Registration, UNSENT_CHECK};
 use crate::listen::Stream;
 
-const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
 /// Up to here, copying the parts and calling `send` is cheaper than `writev`.
 const JOIN_LIMIT: usize = 4096;
 /// How many times in one progress timeout the kernel's queue is looked at.
@@ -30,8 +26,6 @@ pub(crate) struct Socket {
     /// Before the stream, so that the descriptor is unlisted before it is closed.
     pub(super) registration: Registration,
     stream: Stream,
-    /// Read to tell the protocol, and not yet passed on.
-    opening: Bytes,
     progress_timeout: Duration,
     patience: Patience,
     next_unsent_check: Patience,
@@ -48,12 +42,10 @@ impl Socket {
         registration: Registration,
         progress_timeout: Duration,
     ) -> Self {
-        let (opening, patience, next_unsent_check, stall, is_fresh, half_close) =
-            Default::default();
+        let (patience, next_unsent_check, stall, is_fresh, half_close) = Default::default();
         Self {
             registration,
             stream,
-            opening,
             progress_timeout,
             patience,
             next_unsent_check,
@@ -61,33 +53,6 @@ impl Socket {
             is_fresh,
             half_close,
         }
-    }
-
-    /// Reads until the first bytes tell whether they begin HTTP/2. They will be read again.
-    pub(super) async fn opens_with_http2(&mut self) -> io::Result<bool> {
-        let mut seen = Vec::new();
-        while seen.len() < HTTP2_PREFACE.len() && HTTP2_PREFACE.starts_with(&seen) {
-            let count =
-                poll_fn(|cx| self.poll_read_with(cx, |bytes| seen.extend_from_slice(bytes)));
-            if count.await? == 0 {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            }
-        }
-        self.opening = seen.into();
-        Ok(self.opening.starts_with(HTTP2_PREFACE))
-    }
-
-    /// Reads into a buffer on the stack, so that a waiting connection holds none.
-    pub(super) fn poll_read_with(
-        &mut self,
-        cx: &mut Context<'_>,
-        take: impl FnOnce(&[u8]),
-    ) -> Poll<io::Result<usize>> {
-        let mut space = [MaybeUninit::uninit(); 16 * 1024];
-        let mut buffer = ReadBuf::uninit(&mut space);
-        ready!(Pin::new(self).poll_read(cx, &mut buffer))?;
-        take(buffer.filled());
-        Poll::Ready(Ok(buffer.filled().len()))
     }
 
     /// After an upgrade no connection task is left to hear that the server closes, so the I/O does.
@@ -117,7 +82,7 @@ impl Socket {
         // The kernel reports room only once a third of its buffer is free, which takes a slow
         // reader long. That reader still makes the queue shrink.
         while self.patience.poll_expired(cx, self.progress_timeout / STALL_CHECKS).is_ready() {
-            let queued = self.queued_in_kernel();
+            let queued = self.registration.connection.unacknowledged_output();
             self.stall = (queued, if queued == self.stall.0 { self.stall.1 + 1 } else { 1 });
             if self.stall.1 > STALL_CHECKS {
                 tracing::warn!(
@@ -127,14 +92,6 @@ impl Socket {
             }
         }
         self.wait(cx)
-    }
-
-    /// Zero where the system cannot tell.
-    fn queued_in_kernel(&self) -> libc::c_int {
-        let mut queued: libc::c_int = 0;
-        // SAFETY: the descriptor is open, and this request writes one int through the pointer.
-        unsafe { libc::ioctl(self.stream.as_raw_fd(), libc::TIOCOUTQ, &raw mut queued) };
-        queued
     }
 }
 
@@ -153,11 +110,6 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if self.opening.has_remaining() {
-            let count = self.opening.len().min(buffer.remaining());
-            buffer.put_slice(&self.opening.split_to(count));
-            return Poll::Ready(Ok(()));
-        }
         let before = buffer.filled().len();
         if Pin::new(&mut self.stream).poll_read(cx, buffer)?.is_pending() {
             self.is_fresh = false;
@@ -191,7 +143,7 @@ impl AsyncWrite for Socket {
         self.after_write(cx, result)
     }
 
-    #[inline]
+    #[inline(never)]
     fn poll_write_vectored(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -215,6 +167,7 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.registration.connection.is_unflushed.set(false);
         Poll::Ready(Ok(()))
     }
 

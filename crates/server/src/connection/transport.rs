@@ -1,65 +1,111 @@
 //! A socket with or without TLS, as one type, so that hyper is compiled once.
 
 use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
+use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_util::either::Either;
 
 use super::socket::Socket;
 use crate::tls::TlsStream;
 
-pub(super) enum Transport {
-    Plain(Socket),
-    Tls(Box<TlsStream<Socket>>),
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
+
+pub(super) struct Transport {
+    stream: Either<Socket, Box<TlsStream<Socket>>>,
+    /// Read already, and given again to the next read.
+    pub(super) unread: Bytes,
 }
 
 impl Transport {
+    pub(super) fn plain(socket: Socket) -> Self {
+        Self { stream: Either::Left(socket), unread: Bytes::new() }
+    }
+
+    pub(super) fn tls(stream: TlsStream<Socket>) -> Self {
+        Self { stream: Either::Right(Box::new(stream)), unread: Bytes::new() }
+    }
+
+    pub(super) fn is_tls(&self) -> bool {
+        matches!(self.stream, Either::Right(_))
+    }
+
     pub(super) fn socket(&mut self) -> &mut Socket {
-        match self {
-            Self::Plain(socket) => socket,
-            Self::Tls(stream) => stream.get_mut().0,
+        match &mut self.stream {
+            Either::Left(socket) => socket,
+            Either::Right(stream) => stream.get_mut().0,
         }
+    }
+
+    /// Adds to what is unread. The end of the input is an error.
+    pub(super) fn poll_more(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let keep = |bytes: &[u8]| self.unread = [&self.unread, bytes].concat().into();
+        poll_read_with(&mut self.stream, cx, keep)
+    }
+
+    /// Reads until the first bytes tell whether they begin HTTP/2.
+    pub(super) fn poll_preface(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
+        while self.unread.len() < HTTP2_PREFACE.len() && HTTP2_PREFACE.starts_with(&self.unread) {
+            ready!(self.poll_more(cx))?;
+        }
+        Poll::Ready(Ok(self.unread.starts_with(HTTP2_PREFACE)))
     }
 }
 
-macro_rules! forward {
-    ($transport:expr, $method:ident($($argument:expr),*)) => {
-        match $transport.get_mut() {
-            Transport::Plain(socket) => Pin::new(socket).$method($($argument),*),
-            Transport::Tls(stream) => Pin::new(stream).$method($($argument),*),
-        }
-    };
+/// Reads into a buffer on the stack, so that a waiting connection holds none. The end of the input
+/// is an error.
+#[inline(never)]
+pub(super) fn poll_read_with(
+    stream: &mut (impl AsyncRead + Unpin),
+    cx: &mut Context<'_>,
+    take: impl FnOnce(&[u8]),
+) -> Poll<io::Result<()>> {
+    let mut space = [MaybeUninit::uninit(); 8 * 1024];
+    let mut buffer = ReadBuf::uninit(&mut space);
+    ready!(Pin::new(stream).poll_read(cx, &mut buffer))?;
+    if buffer.filled().is_empty() {
+        return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
+    }
+    take(buffer.filled());
+    Poll::Ready(Ok(()))
 }
 
 impl AsyncRead for Transport {
     #[inline]
     fn poll_read(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        forward!(self, poll_read(cx, buffer))
+        if self.unread.is_empty() {
+            return Pin::new(&mut self.stream).poll_read(cx, buffer);
+        }
+        let count = self.unread.len().min(buffer.remaining());
+        buffer.put_slice(&self.unread.split_to(count));
+        Poll::Ready(Ok(()))
     }
 }
 
 impl AsyncWrite for Transport {
     #[inline]
     fn poll_write(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        forward!(self, poll_write(cx, bytes))
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
     }
 
     #[inline]
     fn poll_write_vectored(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        forward!(self, poll_write_vectored(cx, parts))
+        Pin::new(&mut self.stream).poll_write_vectored(cx, parts)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -67,11 +113,17 @@ impl AsyncWrite for Transport {
     }
 
     #[inline]
-    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        forward!(self, poll_flush(cx))
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
+        // hyper ends each poll with a flush, so this is where a client that has left is noticed.
+        let is_waiting = self.socket().registration.connection.awaits_only_its_response();
+        if is_waiting && self.unread.is_empty() && self.poll_more(cx)?.is_ready() {
+            cx.waker().wake_by_ref();
+        }
+        Poll::Ready(Ok(()))
     }
 
-    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        forward!(self, poll_shutdown(cx))
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }

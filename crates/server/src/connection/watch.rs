@@ -1,13 +1,14 @@
 //! One coarse timer for all of a connection's deadlines, and its part in a drain.
 
 use std::future::poll_fn;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use coarsetime::{Duration, Instant};
 use servery_lifespan_core::Leave;
+use tokio::task::unconstrained;
 use tokio::time::{Sleep, sleep};
 
 use super::Shared;
@@ -19,8 +20,8 @@ const DISCARD_SECONDS: u64 = 30;
 const DISCARD_SILENCE_SECONDS: u64 = 5;
 /// A stop waits this long after a connection's last response, as a busy client reuses it at once.
 const WARM_MILLIS: u64 = 50;
-/// A stop waits this long for more of an upload that has been refused.
-const UPLOAD_PAUSE_MILLIS: u64 = 500;
+/// A stop waits this long for a client that is likely to send more, as with a refused upload.
+const PAUSE_MILLIS: u64 = 500;
 /// A retiring worker waits this long for an idle connection to be used once more.
 const RETIRE_GRACE_SECONDS: u64 = 2;
 /// While a stop waits for other work, an idle connection stays this long, to answer with 503.
@@ -196,15 +197,17 @@ impl Watch {
             (Activity::Discarding, _)
                 if self.last_read > self.since || self.connection.has_unread_input.get() =>
             {
-                self.last_read + Duration::from_millis(UPLOAD_PAUSE_MILLIS)
+                self.last_read + Duration::from_millis(PAUSE_MILLIS)
             }
             (Activity::Silent | Activity::Idle, Leave::Retire) => {
                 self.since.max(began) + Duration::from_secs(RETIRE_GRACE_SECONDS)
             }
             // Its client may still be reading, and fails if it cannot acknowledge what it reads.
             (Activity::Idle | Activity::Discarding, _) if self.is_http2 && self.was_awaited => {
-                self.since.max(self.last_read) + Duration::from_millis(UPLOAD_PAUSE_MILLIS)
+                self.since.max(self.last_read) + Duration::from_millis(PAUSE_MILLIS)
             }
+            // A reload has no successor to turn to yet, and this client has only just connected.
+            (Activity::Silent, Leave::Quit) => self.since + Duration::from_millis(PAUSE_MILLIS),
             (Activity::Silent | Activity::Idle | Activity::Discarding, _) => {
                 self.since + Duration::from_millis(WARM_MILLIS)
             }
@@ -220,8 +223,37 @@ impl Watch {
         self.armed_for = Some(wake_at);
         let wait = std::time::Duration::from(wake_at.duration_since(now));
         self.timer.as_mut().reset(tokio::time::Instant::now() + wait);
-        if self.timer.as_mut().poll(cx).is_ready() {
+        // It is not polled again, and a task that has used up its share would not register it.
+        if pin!(unconstrained(&mut self.timer)).poll(cx).is_ready() {
             cx.waker().wake_by_ref();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::task::coop::poll_proceed;
+
+    use super::*;
+    use crate::{Config, Handle, Limits};
+
+    #[tokio::test]
+    async fn a_deadline_holds_after_a_poll_that_used_up_the_tasks_share() {
+        let request_head_timeout = std::time::Duration::from_millis(50);
+        let limits = Limits { request_head_timeout, ..Limits::default() };
+        let config = Config { limits, ..Config::default() };
+        let shared = Shared::new(config.clone(), Handle::new(&config).0, false);
+        let mut watch = Watch::new(Arc::new(shared), Arc::default());
+        let mut is_first = true;
+        let busy_once = move |cx: &mut Context<'_>| {
+            while is_first && let Poll::Ready(share) = poll_proceed(cx) {
+                share.made_progress();
+            }
+            is_first = false;
+            Poll::<()>::Pending
+        };
+        let task = tokio::spawn(async move { watch.over(busy_once).await });
+        let ending = tokio::time::timeout(std::time::Duration::from_secs(30), task).await;
+        assert_eq!(ending.unwrap().unwrap(), Err(Some(Activity::Silent)));
     }
 }

@@ -1,17 +1,15 @@
 //! Accepting on a TCP or Unix socket, behind one type.
 
-use std::io::{self, IoSlice};
+use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use socket2::Socket;
+use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
-use tokio::net::{TcpStream, UnixStream};
 
-use super::{Address, unmapped};
+use super::{Address, Stream, unmapped};
 
 /// A listening socket, registered with the runtime.
 #[derive(Debug)]
@@ -20,21 +18,16 @@ pub struct Listener {
     address: Address,
 }
 
-/// An accepted connection.
-#[derive(Debug)]
-pub enum Stream {
-    /// Has `TCP_NODELAY`, inherited from a listener that [`bind`](super::bind) returned.
-    Tcp(TcpStream),
-    /// Its peer has no address.
-    Unix(UnixStream),
-}
-
 impl Listener {
     /// Takes over a socket from [`bind`](super::bind). Call it inside a runtime.
     pub fn from_fd(fd: OwnedFd) -> io::Result<Self> {
         let address = Address::of(&fd)?;
         let socket = Socket::from(fd);
         socket.set_nonblocking(true)?;
+        if let Address::Tcp(_) = address {
+            // `bind` sets it before any client can come, but others' sockets may lack it.
+            socket.set_tcp_nodelay(true)?;
+        }
         // SAFETY: `Socket` owns its descriptor, and nothing replaces it inside the `AsyncFd`.
         let socket = unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) }?;
         Ok(Self { socket, address })
@@ -67,11 +60,7 @@ impl Listener {
         // There, an accepted socket is non-blocking if its listener is.
         #[cfg(target_vendor = "apple")]
         let (socket, peer) = self.socket.get_ref().accept()?;
-        let stream = match self.address {
-            Address::Tcp(_) => Stream::Tcp(TcpStream::from_std(socket.into())?),
-            Address::Unix(_) => Stream::Unix(UnixStream::from_std(socket.into())?),
-        };
-        Ok((stream, peer.as_socket().map(unmapped)))
+        Ok((Stream::new(socket.into())?, peer.as_socket().map(unmapped)))
     }
 
     /// The address this is bound to, which may be a wildcard.
@@ -99,74 +88,5 @@ impl AsFd for Listener {
 impl AsRawFd for Listener {
     fn as_raw_fd(&self) -> RawFd {
         self.as_fd().as_raw_fd()
-    }
-}
-
-/// Evaluates one expression for whichever kind of stream this is.
-macro_rules! either {
-    ($stream:expr, $inner:ident => $body:expr) => {
-        match $stream {
-            Stream::Tcp($inner) => $body,
-            Stream::Unix($inner) => $body,
-        }
-    };
-}
-
-impl Stream {
-    /// Asks the kernel; [`Listener::local_address_of`] mostly need not.
-    pub fn local_address(&self) -> io::Result<Address> {
-        Address::of(self)
-    }
-}
-
-impl AsFd for Stream {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        either!(self, stream => stream.as_fd())
-    }
-}
-
-impl AsRawFd for Stream {
-    fn as_raw_fd(&self) -> RawFd {
-        self.as_fd().as_raw_fd()
-    }
-}
-
-impl AsyncRead for Stream {
-    fn poll_read(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        either!(self.get_mut(), stream => Pin::new(stream).poll_read(cx, buf))
-    }
-}
-
-impl AsyncWrite for Stream {
-    fn poll_write(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        either!(self.get_mut(), stream => Pin::new(stream).poll_write(cx, buf))
-    }
-
-    fn poll_write_vectored(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bufs: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        either!(self.get_mut(), stream => Pin::new(stream).poll_write_vectored(cx, bufs))
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        either!(self.get_mut(), stream => Pin::new(stream).poll_shutdown(cx))
     }
 }

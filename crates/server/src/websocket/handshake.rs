@@ -16,7 +16,7 @@ use super::{Config, WebSocket};
 /// Whether a request asks for a WebSocket. It may still be a bad handshake.
 pub fn is_upgrade(headers: &HeaderMap) -> bool {
     let has = |name, token| list(headers, name).any(|item| item.eq_ignore_ascii_case(token));
-    has(UPGRADE, "websocket") && has(CONNECTION, "upgrade")
+    headers.contains_key(UPGRADE) && has(UPGRADE, "websocket") && has(CONNECTION, "upgrade")
 }
 
 /// The subprotocols that a request offers, in its order of preference.

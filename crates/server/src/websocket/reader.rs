@@ -129,6 +129,9 @@ impl Reader {
                 }
             }
 
+            if self.input.is_empty() {
+                return Ok(None);
+            }
             let mut cursor = Cursor::new(&self.input[..]);
             let parsed = FrameHeader::parse(&mut cursor);
             let Some((header, length)) = parsed.map_err(|_| Close::violation("unknown opcode"))?

@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use hyper::upgrade::Upgraded;
@@ -106,6 +106,11 @@ impl<IO: AsyncRead + AsyncWrite + Unpin> WebSocket<IO> {
         if let State::Open { .. } = self.state {
             self.writer.message(message);
         }
+    }
+
+    /// Writes what is queued, and returns whether all of it went. If not, poll the socket again.
+    pub fn try_flush(&mut self) -> bool {
+        self.poll_flush(&mut Context::from_waker(Waker::noop())).is_ready() && !self.broken
     }
 
     /// Bytes that are queued and not yet written.
