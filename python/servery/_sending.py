@@ -7,16 +7,16 @@ import inspect
 import sys
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from servery._native import Ready
+
 if TYPE_CHECKING:
     from servery._native import Call, WebSocketCall
 
 
-class _Sent:
+class _Sent(Ready):
     """A coroutine that is ready at once, however often it is awaited."""
 
     __slots__ = ()
-    # A built-in method that returns a spent iterator, so that awaiting runs no Python code.
-    __await__ = iter(()).__iter__
     cr_running = cr_suspended = False
     cr_frame = cr_await = None
 

@@ -32,6 +32,25 @@ def test_a_small_body_is_there_without_suspending(server):
     assert message == {"type": "http.request", "body": "small", "more_body": False}
 
 
+def test_a_cancelled_receive_gives_the_reason(server):
+    assert server.get("/cancel-with-a-reason").json() == ["enough"]
+
+
+def test_a_receive_that_is_stepped_by_hand_misses_no_news(server):
+    connection = server.connect().start("/receive-by-hand", headers={"content-length": 4})
+    server.event("stepped")
+    connection.send(b"news")
+    server.open("stepped")
+    assert connection.response().body == b"news"
+
+
+def test_a_task_that_is_cancelled_before_its_first_step_is_a_500(serve):
+    server = serve("exchange:app", "--shutdown-timeout", 600)
+    server.get("/cancel-the-next")
+    assert server.get("/hello").status == 500
+    assert server.stop() == 0
+
+
 def test_a_cancelled_receive_loses_nothing(server):
     connection = server.connect().start("/cancelled-receive", headers={"content-length": 4})
     server.event("cancelled")

@@ -23,6 +23,11 @@ def client(server):
     return Client(server.connect())
 
 
+def test_a_204_promises_no_length(serve):
+    response = Client(serve("exchange:app").connect()).get("/no-content")
+    assert (response.status, response.headers.get("content-length")) == (204, None)
+
+
 def test_the_app_sees_host_first_and_one_cookie(client):
     fields = [("x-a", "1"), ("cookie", "a=1"), ("cookie", "b=2"), ("x-a", "2"), ("cookie", "c=3")]
     response = client.get("/caf%C3%A9?q=1", headers=fields)

@@ -2,6 +2,8 @@
 
 import pytest
 
+from http2 import Client
+
 
 def test_the_scope_of_a_plain_request(serve):
     server = serve("basic:app")
@@ -50,6 +52,19 @@ def test_paths_decode_as_unquote_does(serve):
 def test_an_app_may_write_to_its_scope(serve):
     connection = serve("exchange:vandal").connect()
     assert connection.get("/same").json() == connection.get("/same").json()
+
+
+@pytest.mark.parametrize("app", ["vandal", "scribbler", "hoarder"])
+def test_no_request_sees_what_another_did_to_its_scope(serve, app):
+    client = Client(serve(f"exchange:{app}").connect())
+    first, *others = (client.get("/same").json() for _ in range(4))
+    assert first["extensions"] == {"http.response.trailers": {}}
+    assert others == [first] * 3
+
+
+def test_a_user_in_the_target_is_no_part_of_the_host(serve):
+    scope = serve("basic:app").get("http://user:secret@example.test:81/x").json()
+    assert scope["headers"] == [["host", "example.test:81"]]
 
 
 def test_the_root_path_goes_in_front_of_the_path(serve):

@@ -4,19 +4,20 @@ mod response;
 
 use std::io::Write;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use http::HeaderMap;
 use parking_lot::Mutex;
 use pyo3::types::{PyBytes, PyDict};
 use pyo3::{intern, prelude::*};
-use servery_server::Ticket;
 
 use crate::exchange::{Exchange, Stage};
 use crate::host::Host;
-use crate::mailbox::Waiter;
 use crate::sending;
-use crate::turns::{self, Streak, Turns};
+use crate::turns::{Streak, Turns};
+use crate::waiter::Waiter;
 
 /// One call of the app. It is the app's `send`, and `servery._calls` gives it a `receive`.
 #[pyclass(frozen, module = "servery._native")]
@@ -24,20 +25,13 @@ pub struct Call {
     pub host: Py<Host>,
     pub exchange: Arc<Exchange>,
     is_head: bool,
-    own: Mutex<Own>,
-}
-
-/// What no tick needs.
-#[derive(Default)]
-struct Own {
-    /// `None` once the app's task has ended.
-    ticket: Option<Ticket>,
-    /// Whether the host holds the task, which it need not when that ends without suspending.
-    is_held: bool,
     /// The request's map, kept for the response so that hyper gets it back for the next request.
-    spare_headers: Option<HeaderMap>,
-    has_received: bool,
-    has_seen_disconnect: bool,
+    spare_headers: Mutex<Option<HeaderMap>>,
+    /// Whether the host holds the task, which it need not when that ends without suspending.
+    is_held: AtomicBool,
+    is_finished: AtomicBool,
+    has_received: AtomicBool,
+    has_seen_disconnect: AtomicBool,
     streak: Streak,
 }
 
@@ -49,23 +43,27 @@ pub enum Received {
 
 impl Call {
     #[inline]
-    pub fn new(
-        host: Py<Host>,
-        exchange: Arc<Exchange>,
-        ticket: Option<Ticket>,
-        is_head: bool,
-        spare_headers: HeaderMap,
-    ) -> Self {
-        let own = Own { ticket, spare_headers: Some(spare_headers), ..Own::default() };
-        Self { host, exchange, is_head, own: Mutex::new(own) }
+    pub fn new(host: Py<Host>, exchange: Arc<Exchange>, is_head: bool, spare: HeaderMap) -> Self {
+        let (is_held, is_finished, has_received, has_seen_disconnect, streak) = Default::default();
+        let spare_headers = Mutex::new(Some(spare));
+        Self {
+            host,
+            exchange,
+            is_head,
+            spare_headers,
+            is_held,
+            is_finished,
+            has_received,
+            has_seen_disconnect,
+            streak,
+        }
     }
 
-    /// The ticket's id, if the task is still running and so must be held.
+    /// Whether the task is still running, and so must be held.
     #[inline]
-    pub fn hold(&self) -> Option<usize> {
-        let mut own = self.own.lock();
-        own.is_held = true;
-        own.ticket.as_ref().map(Ticket::id)
+    pub fn hold(&self) -> bool {
+        self.is_held.store(true, Relaxed);
+        !self.is_finished.load(Relaxed)
     }
 
     #[inline]
@@ -76,7 +74,13 @@ impl Call {
     #[inline]
     pub fn must_yield(&self, py: Python<'_>) -> PyResult<bool> {
         self.turns().request(py)?;
-        Ok(self.own.lock().streak.is_too_long(self.turns()))
+        Ok(self.is_streak_too_long())
+    }
+
+    /// [`must_yield`](Self::must_yield) for a caller that holds a lock, and requests the turn later.
+    #[inline]
+    pub fn is_streak_too_long(&self) -> bool {
+        self.streak.is_too_long(self.turns())
     }
 
     #[inline]
@@ -113,11 +117,8 @@ impl Call {
     fn next_message<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
         // Never at the first message or the first disconnect: `Request.is_disconnected` asks inside
         // a cancelled scope, and takes any suspension for "still connected".
-        let mut own = self.own.lock();
-        let may_yield = std::mem::replace(&mut own.has_received, true);
-        let has_seen_disconnect = own.has_seen_disconnect;
-        drop(own);
-        if may_yield {
+        if self.has_received.load(Relaxed) {
+            let has_seen_disconnect = self.has_seen_disconnect.load(Relaxed);
             let state = self.exchange.state.lock();
             let is_repeating =
                 if state.is_over() { has_seen_disconnect } else { state.inbound.length > 0 };
@@ -126,11 +127,12 @@ impl Call {
                 return Ok(None);
             }
         }
+        self.has_received.store(true, Relaxed);
         let message = PyDict::new(py);
         match self.take_received(py)? {
             Received::Nothing => return Ok(None),
             Received::Disconnect => {
-                self.own.lock().has_seen_disconnect = true;
+                self.has_seen_disconnect.store(true, Relaxed);
                 message.set_item(intern!(py, "type"), intern!(py, "http.disconnect"))?;
             }
             Received::Body(chunks, length, has_more) => {
@@ -142,17 +144,14 @@ impl Call {
         Ok(Some(message))
     }
 
-    pub fn readable(&self, py: Python<'_>) -> PyResult<Waiter> {
-        let earlier = std::mem::take(&mut self.exchange.state.lock().inbound.readers);
-        let mut waiters = turns::still_waiting(py, earlier);
+    pub fn readable(&self, py: Python<'_>) -> PyResult<Py<Waiter>> {
         self.turns().wait(py, |waiter| {
             let mut state = self.exchange.state.lock();
             let inbound = &state.inbound;
             if state.is_over() || inbound.length > 0 || inbound.is_ended != inbound.is_delivered {
-                self.exchange.mailbox.wake(&mut waiters);
                 return Some(waiter);
             }
-            state.inbound.readers.extend(waiters.into_iter().chain([waiter]));
+            state.inbound.readers.push(waiter);
             None
         })
     }
@@ -160,9 +159,12 @@ impl Call {
 
 #[pymethods]
 impl Call {
-    /// The next message, or a future to await before asking again.
+    /// The next message, or something to await before asking again.
     fn poll(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
-        self.next_message(py)?.map_or_else(|| self.readable(py), |message| Ok(message.into()))
+        match self.next_message(py)? {
+            Some(message) => Ok(message.into()),
+            None => self.readable(py).map(Py::into_any),
+        }
     }
 
     /// This is the app's `send`.
@@ -174,7 +176,7 @@ impl Call {
         sending::send(this, call.turns(), message, || call.push(message))
     }
 
-    pub fn writable(&self, py: Python<'_>) -> PyResult<Waiter> {
+    pub fn writable(&self, py: Python<'_>) -> PyResult<Py<Waiter>> {
         self.turns().wait(py, |waiter| {
             let mut state = self.exchange.state.lock();
             if !state.outbound.is_full() {
@@ -187,11 +189,11 @@ impl Call {
 
     /// Ends the call. Returns what to log if the app left a waiting client without its response.
     pub fn finish(&self, py: Python<'_>) -> PyResult<Option<&'static str>> {
-        let mut own = self.own.lock();
-        let (Some(ticket), is_held) = (own.ticket.take(), own.is_held) else { return Ok(None) };
-        drop(own);
+        self.is_finished.store(true, Relaxed);
         let mut state = self.exchange.state.lock();
-        (state.is_finished, state.orphan) = (true, None);
+        // Its id is the task's key, so it must not be reused until that is released.
+        let Some(_ticket) = state.ticket.take() else { return Ok(None) };
+        state.orphan = None;
         let complaint = match state.outbound.stage {
             _ if state.is_over() => None,
             Stage::Start => {
@@ -204,18 +206,18 @@ impl Call {
             }
         };
         self.publish(py, state)?;
-        if is_held {
-            self.host.get().release(py, &ticket)?;
+        if self.is_held.load(Relaxed) {
+            self.host.get().release(py, self.exchange.id)?;
         }
         Ok(complaint)
     }
 }
 
 impl Drop for Call {
-    /// A task that is cancelled before its first step never gets to say that it has finished.
+    /// A call whose task could not be made, or was dropped unstarted, still gets its answer.
     #[inline]
     fn drop(&mut self) {
-        if self.own.get_mut().ticket.is_some() {
+        if !*self.is_finished.get_mut() {
             Python::try_attach(|py| _ = self.finish(py));
         }
     }

@@ -8,7 +8,6 @@ compile_error!(
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
@@ -27,11 +26,17 @@ const EVENTS_PER_TICK: usize = 32;
 /// A runtime that either the loop thread or the standby thread can tick.
 pub struct Engine {
     /// `None` once closed.
-    runtime: Mutex<Option<EventLoop>>,
+    runtime: Mutex<Option<Runtime>>,
     pub handle: Handle,
     /// Readable when a tick has I/O to do. Timers never signal it.
     pub events: OwnedFd,
-    pub mailbox: Arc<Mailbox>,
+    pub mailbox: &'static Mailbox,
+}
+
+struct Runtime {
+    event_loop: EventLoop,
+    /// Swapped with the outbox, since a waker may take a lock that `send()` holds as it posts.
+    waking: Vec<Waker>,
 }
 
 #[derive(Default)]
@@ -51,28 +56,34 @@ impl Engine {
         // SAFETY: the runtime owns the descriptor, and outlives this borrow.
         let events = unsafe { BorrowedFd::borrow_raw(events) }.try_clone_to_owned()?;
         let handle = runtime.handle().clone();
-        Ok(Self { runtime: Mutex::new(Some(runtime)), handle, events, mailbox: Arc::default() })
+        let runtime = Mutex::new(Some(Runtime { event_loop: runtime, waking: Vec::new() }));
+        Ok(Self { runtime, handle, events, mailbox: Mailbox::leak() })
     }
 
     /// Writes what is pending and reads what has come, without blocking. `may_run` is asked with
     /// the runtime locked.
     pub fn tick(&self, may_run: impl FnOnce() -> bool) -> Tick {
         let mut runtime = self.runtime.lock();
-        let Some(runtime) = runtime.as_mut().filter(|_| may_run()) else { return Tick::default() };
-        let wake = || self.mailbox.outbox.lock().drain(..).for_each(Waker::wake);
-        let (tasks, ()) = runtime.tick_with(TASKS_PER_TICK, wake);
-        Tick { did_work: tasks > 0, has_more: runtime.next_sleep() == Some(Duration::ZERO) }
+        let Some(Runtime { event_loop, waking }) = runtime.as_mut().filter(|_| may_run()) else {
+            return Tick::default();
+        };
+        std::mem::swap(waking, &mut self.mailbox.outbox.lock());
+        let has_news = !waking.is_empty();
+        let wake = || waking.drain(..).for_each(Waker::wake);
+        let (tasks, ()) = event_loop.tick_with(TASKS_PER_TICK, wake);
+        let has_more = event_loop.next_sleep() == Some(Duration::ZERO);
+        Tick { did_work: has_news || tasks > 0, has_more }
     }
 
     /// The time until a tick is due, whatever the sockets do.
     pub fn next_sleep(&self) -> Option<Duration> {
-        self.runtime.lock().as_ref()?.next_sleep()
+        self.runtime.lock().as_ref()?.event_loop.next_sleep()
     }
 
     /// Drops every task, and so closes every socket.
     pub fn close(&self) {
         let runtime = self.runtime.lock().take();
-        runtime.into_iter().for_each(EventLoop::shutdown_background);
-        self.mailbox.outbox.lock().clear();
+        runtime.into_iter().for_each(|runtime| runtime.event_loop.shutdown_background());
+        let _unwoken = std::mem::take(&mut *self.mailbox.outbox.lock());
     }
 }

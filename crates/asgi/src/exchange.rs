@@ -1,23 +1,25 @@
 //! One request and its response, between the connection's task and the app's.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::task::Waker;
 
 use bytes::Bytes;
 use http::{HeaderMap, Response};
 use parking_lot::Mutex;
-use servery_server::{ConnectionInfo, Orphan};
+use servery_server::{Orphan, Peer, Ticket};
 
-use crate::mailbox::{Mailbox, Waiter};
+use crate::mailbox::Mailbox;
+use crate::waiter::Waiters;
 
 /// Above this many bytes, in either direction, the producer waits.
 pub const HIGH_WATER: usize = 64 * 1024;
 
 pub struct Exchange {
     pub state: Mutex<State>,
-    pub mailbox: Arc<Mailbox>,
-    pub connection: Arc<ConnectionInfo>,
+    pub mailbox: &'static Mailbox,
+    pub peer: Peer,
+    /// The id of the request's ticket.
+    pub id: usize,
 }
 
 #[derive(Default)]
@@ -26,8 +28,8 @@ pub struct State {
     pub outbound: Outbound,
     /// The client can no longer be answered.
     pub is_gone: bool,
-    /// The app's task has ended.
-    pub is_finished: bool,
+    /// Held until the app's task ends.
+    pub ticket: Option<Ticket>,
     pub orphan: Option<Orphan>,
 }
 
@@ -41,7 +43,7 @@ pub struct Inbound {
     pub is_delivered: bool,
     /// The app asked, and found nothing.
     pub is_wanted: bool,
-    pub readers: Vec<Waiter>,
+    pub readers: Waiters,
     pub pump: Option<Waker>,
 }
 
@@ -63,7 +65,7 @@ pub struct Outbound {
     pub has_trailers: bool,
     /// The client did not say `TE: trailers`. Over HTTP/1, hyper sees to that itself.
     pub drops_trailers: bool,
-    pub writers: Vec<Waiter>,
+    pub writers: Waiters,
     pub connection: Option<Waker>,
 }
 
@@ -80,6 +82,13 @@ pub enum Stage {
 }
 
 impl State {
+    #[inline]
+    pub fn new(ticket: Ticket, is_ended: bool, drops_trailers: bool) -> Self {
+        let mut state = Self { ticket: Some(ticket), ..Self::default() };
+        (state.inbound.is_ended, state.outbound.drops_trailers) = (is_ended, drops_trailers);
+        state
+    }
+
     /// Whether `receive()` gives `http.disconnect`, and the rest of the request is of no use.
     #[inline]
     pub fn is_over(&self) -> bool {
@@ -129,7 +138,7 @@ impl Exchange {
     /// Tells the app that its client has gone. It is never cancelled for that.
     pub fn disconnect(&self, state: &mut State) {
         state.is_gone = true;
-        state.orphan = (!state.is_finished).then(|| self.connection.orphan());
+        state.orphan = state.ticket.is_some().then(|| self.peer.connection.orphan());
         while state.outbound.pop().is_some() {}
         self.mailbox.wake(&mut state.inbound.readers);
         self.mailbox.wake(&mut state.outbound.writers);
@@ -142,7 +151,7 @@ impl Exchange {
     pub fn publish(&self, state: &mut State) -> bool {
         let mut has_news = false;
         if state.is_over() {
-            has_news = !state.inbound.readers.is_empty();
+            has_news = !state.inbound.readers.0.is_empty();
             self.mailbox.wake(&mut state.inbound.readers);
             has_news |= self.wake_in_tick(&mut state.inbound.pump);
         }

@@ -43,6 +43,8 @@ pub struct Host {
     task_class: Py<PyAny>,
     task_options: Py<PyDict>,
     is_eager: bool,
+    /// Those that the last turn made.
+    lazy_tasks: Mutex<Vec<turn::LazyTask>>,
     scopes: Mutex<Scopes>,
     /// The last batch's allocation, for the inbox to use next.
     spare_batch: Mutex<Vec<Work>>,
@@ -72,7 +74,7 @@ impl Host {
             task_options.set_item(intern!(py, "eager_start"), true)?;
         }
         Ok(Self {
-            turns: Turns::new(event_loop, standby),
+            turns: Turns::new(event_loop.into_bound(py), standby)?,
             state: Arc::default(),
             server: server.handle(),
             unstarted: Mutex::new(Some(server)),
@@ -85,6 +87,7 @@ impl Host {
             is_eager,
             scopes: Mutex::new(Scopes::new(py, &settings)?),
             spare_batch: Mutex::default(),
+            lazy_tasks: Mutex::default(),
             settings,
         })
     }
@@ -199,10 +202,12 @@ impl Host {
         self.turns.detach();
         standby.dismiss();
         let thread = self.standby_thread.lock().take();
+        thread.iter().for_each(|standing_by| standing_by.thread().unpark());
         py.detach(|| {
             thread.map(JoinHandle::join);
             standby.engine.close();
         });
+        let _lazy = std::mem::take(&mut *self.lazy_tasks.lock());
         let _unstarted = std::mem::take(&mut *standby.engine.mailbox.inbox.lock());
         for descriptor in [standby.engine.events.as_raw_fd(), standby.doorbell()] {
             self.turns.event_loop.call_method1(py, "remove_reader", (descriptor,))?;

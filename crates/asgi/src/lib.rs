@@ -12,6 +12,7 @@ mod host;
 mod lifespan;
 mod logs;
 mod mailbox;
+mod memory;
 mod message;
 mod process;
 mod scope;
@@ -23,12 +24,10 @@ mod standby;
 mod supervision;
 mod tls;
 mod turns;
+mod waiter;
 mod websocket;
 
 use pyo3::prelude::*;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[pymodule]
 mod _native {
@@ -45,7 +44,11 @@ mod _native {
     #[pymodule_export]
     use crate::process::Process;
     #[pymodule_export]
+    use crate::sending::Ready;
+    #[pymodule_export]
     use crate::settings::{Settings, interpret};
+    #[pymodule_export]
+    use crate::waiter::Waiter;
     #[pymodule_export]
     use crate::websocket::WebSocketCall;
 

@@ -25,7 +25,7 @@ pub struct Remote {
     /// `startup` or `shutdown`, where it has nothing to do and so need not wait for the loop.
     pub idle_steps: Vec<String>,
     pub object: Arc<Py<PyAny>>,
-    pub mailbox: Arc<Mailbox>,
+    pub mailbox: &'static Mailbox,
     pub thread: LoopThread,
     pub server: Handle,
 }

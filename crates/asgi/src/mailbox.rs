@@ -8,16 +8,14 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::exchange::Exchange;
-
-/// An asyncio future that a task awaits. A tick may move it, but never look at it.
-pub type Waiter = Py<PyAny>;
+use crate::waiter::{Waiter, Waiters};
 
 /// Something for the loop thread to do in its next turn.
 pub enum Work {
     /// Call the app.
     Start(Parts, Arc<Exchange>),
-    /// Resolve the future.
-    Wake(Waiter),
+    /// Resume the task.
+    Wake(Py<Waiter>),
     /// Anything that is not per request.
     Run(Box<dyn FnOnce(Python<'_>) -> PyResult<()> + Send>),
 }
@@ -31,8 +29,13 @@ pub struct Mailbox {
 }
 
 impl Mailbox {
+    /// Two empty vectors stay behind for each server, and spare each request a reference count.
+    pub fn leak() -> &'static Self {
+        Box::leak(Box::default())
+    }
+
     #[inline]
-    pub fn wake(&self, waiters: &mut Vec<Waiter>) {
+    pub fn wake(&self, Waiters(waiters): &mut Waiters) {
         if !waiters.is_empty() {
             self.inbox.lock().extend(waiters.drain(..).map(Work::Wake));
         }

@@ -13,6 +13,13 @@ use pyo3::{intern, prelude::*};
 
 /// Larger bodies are lent to the connection instead of copied.
 const COPY_LIMIT: usize = 16 * 1024;
+/// Most responses have one of these, which need neither a check nor a copy.
+static USUAL_TYPES: [HeaderValue; 4] = [
+    HeaderValue::from_static("application/json"),
+    HeaderValue::from_static("text/html; charset=utf-8"),
+    HeaderValue::from_static("text/plain"),
+    HeaderValue::from_static("text/plain; charset=utf-8"),
+];
 
 pub struct Message<'py> {
     fields: Bound<'py, PyDict>,
@@ -143,6 +150,9 @@ fn header(pair: &Bound<'_, PyAny>) -> PyResult<(HeaderName, HeaderValue)> {
         other => HeaderName::from_bytes(other)
             .or_else(|_| refuse(format_args!("{name:?} is no valid header name")))?,
     };
+    if let Some(known) = USUAL_TYPES.iter().find(|known| known.as_bytes() == value.as_bytes()) {
+        return Ok((name, known.clone()));
+    }
     match HeaderValue::from_bytes(trim_blanks(value.as_bytes())) {
         Ok(value) => Ok((name, value)),
         Err(_) => refuse(format_args!(

@@ -9,7 +9,7 @@ use servery_cli::watchdog::{self, Watchdog};
 use servery_cli::{named, signals, worker};
 use servery_server::{Handle, Leave, Outcome, Status};
 
-use crate::stacks;
+use crate::{memory, stacks};
 
 /// Lets the server's own deadlines come first. This one is for a server that stopped keeping them.
 const BACKSTOP: Duration = Duration::from_secs(2);
@@ -68,7 +68,7 @@ impl Owner {
 impl Process {
     #[new]
     fn new() -> Self {
-        keep_heap();
+        memory::keep_heap();
         Self(Arc::default())
     }
 
@@ -105,19 +105,6 @@ impl Process {
             && Instant::now() < deadline
         {
             self.0.watchdog.arm(deadline, status as u8, stacks::all_threads);
-        }
-    }
-}
-
-/// glibc hands a large freed block straight back to the kernel, so each request with a body of
-/// 100 KB would fault its pages in again. A `MALLOC_*` variable of the user's is left alone.
-fn keep_heap() {
-    #[cfg(target_env = "gnu")]
-    if !std::env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"MALLOC_")) {
-        // SAFETY: `mallopt` takes its own lock, and has no preconditions.
-        unsafe {
-            libc::mallopt(libc::M_MMAP_THRESHOLD, 8 << 20);
-            libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
         }
     }
 }

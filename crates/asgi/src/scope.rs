@@ -1,6 +1,7 @@
 //! Building the scope of a request.
 
 mod headers;
+mod recycled;
 
 use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
@@ -16,6 +17,7 @@ use servery_server::listen::Address;
 use servery_server::{Peer, State};
 
 use self::headers::Headers;
+use self::recycled::Recycled;
 use crate::tls::TlsExtension;
 
 /// The lifespan's state dict. It stays empty for an app that has no lifespan.
@@ -23,7 +25,7 @@ use crate::tls::TlsExtension;
 pub struct LifespanState(pub OnceLock<Py<PyDict>>);
 
 /// Clients whose `(host, port)` is kept.
-const CLIENT_SLOTS: usize = 1024;
+const CLIENT_SLOTS: usize = 256;
 const HOST_SLOTS: usize = 64;
 
 /// In the order that apps are used to seeing them.
@@ -47,7 +49,8 @@ pub struct Scopes {
     /// It holds immutable objects only, and keeps those of the last request that tend to repeat.
     template: Py<PyDict>,
     last: Last,
-    asgi: Py<PyDict>,
+    asgi: Recycled,
+    http2_extensions: Recycled,
     /// What goes before each path: `--root-path`, unless the proxy leaves that in.
     prefix: String,
     offers_pathsend: bool,
@@ -95,8 +98,7 @@ impl<K: PartialEq, V> Cache<K, V> {
 impl Scopes {
     pub fn new(py: Python<'_>, settings: &Settings) -> PyResult<Self> {
         // From 2.4, Starlette stops listening for disconnects, so an idle stream would never end.
-        let asgi = [(intern!(py, "version"), "3.0"), (intern!(py, "spec_version"), "2.3")]
-            .into_py_dict(py)?;
+        let asgi = [("version", Some("3.0")), ("spec_version", Some("2.3"))];
         let template = KEYS.map(|key| (PyString::intern(py, key), py.None())).into_py_dict(py)?;
         template.set_item("type", intern!(py, "http"))?;
         template.set_item("root_path", &settings.root_path)?;
@@ -104,7 +106,8 @@ impl Scopes {
         Ok(Self {
             template: template.unbind(),
             last: Last::default(),
-            asgi: asgi.unbind(),
+            asgi: Recycled::new(py, &asgi),
+            http2_extensions: Recycled::new(py, &[("http.response.trailers", None)]),
             prefix: settings.path_prefix().into(),
             offers_pathsend: settings.pathsend,
             headers: Headers::new(),
@@ -114,13 +117,17 @@ impl Scopes {
         })
     }
 
-    /// Every container in it is new, since apps write to them.
+    /// No other request has any container that is in it, since apps write to them.
     #[inline]
-    pub fn http<'py>(&mut self, py: Python<'py>, head: &Parts) -> PyResult<Bound<'py, PyDict>> {
-        let peer = head.extensions.get::<Peer>().expect("the server names every request's peer");
+    pub fn http<'py>(
+        &mut self,
+        py: Python<'py>,
+        head: &Parts,
+        peer: &Peer,
+    ) -> PyResult<Bound<'py, PyDict>> {
         self.update_template(py, head, peer)?;
         let scope = self.template.bind(py).copy()?;
-        scope.set_item(intern!(py, "asgi"), self.asgi.bind(py).copy()?)?;
+        scope.set_item(intern!(py, "asgi"), self.asgi.get(py)?)?;
         scope.set_item(intern!(py, "headers"), self.headers.list(py, head)?)?;
         if let Some(client) = peer.client {
             scope.set_item(intern!(py, "client"), self.address(py, client)?)?;
@@ -134,7 +141,7 @@ impl Scopes {
             scope.set_item(intern!(py, "state"), state.bind(py).copy()?)?;
         }
         if head.version == Version::HTTP_2 {
-            offer(&scope, intern!(py, "http.response.trailers"), PyDict::new(py))?;
+            scope.set_item(intern!(py, "extensions"), self.http2_extensions.get(py)?)?;
         }
         if let Some(tls) = &peer.connection.tls {
             offer(&scope, intern!(py, "tls"), self.tls.describe(py, tls)?)?;

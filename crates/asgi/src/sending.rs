@@ -2,8 +2,27 @@
 
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyIterator, PyTuple};
 
 use crate::turns::Turns;
+
+/// An awaitable that is ready at once, however often it is awaited.
+#[pyclass(frozen, subclass, module = "servery._native")]
+pub struct Ready {
+    spent_iterator: Py<PyIterator>,
+}
+
+#[pymethods]
+impl Ready {
+    #[new]
+    fn new(py: Python<'_>) -> PyResult<Self> {
+        Ok(Self { spent_iterator: PyTuple::empty(py).try_iter()?.unbind() })
+    }
+
+    fn __await__(&self) -> &Py<PyIterator> {
+        &self.spent_iterator
+    }
+}
 
 /// Sends with `push` now, and returns something to await. `push` says whether the sender must wait.
 #[inline]

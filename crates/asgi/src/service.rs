@@ -13,7 +13,7 @@ use http::header::TE;
 use http::{Request, Response, Version};
 use http_body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
-use servery_server::{Peer, RequestBody};
+use servery_server::{Peer, RequestBody, Ticket};
 use tokio::fs::File;
 use tokio::io::{AsyncReadExt, Take};
 use tokio_util::io::ReaderStream;
@@ -27,7 +27,7 @@ const MOST_CHUNKS: usize = 16;
 
 /// Queues each request for the loop thread, which runs the app in a task of its own.
 #[derive(Clone)]
-pub struct Asgi(pub Arc<Mailbox>);
+pub struct Asgi(pub &'static Mailbox);
 
 impl tower::Service<Request<RequestBody>> for Asgi {
     type Response = Response<ResponseBody>;
@@ -40,14 +40,18 @@ impl tower::Service<Request<RequestBody>> for Asgi {
 
     #[inline]
     fn call(&mut self, request: Request<RequestBody>) -> ResponseFuture {
-        let (head, body) = request.into_parts();
-        let peer = head.extensions.get::<Peer>().expect("the server names every request's peer");
-        let mut state = State::default();
-        state.inbound.is_ended = body.is_end_stream();
-        state.outbound.drops_trailers =
-            head.version == Version::HTTP_2 && !head.headers.contains_key(TE);
-        let (mailbox, connection) = (self.0.clone(), peer.connection.clone());
-        let exchange = Arc::new(Exchange { state: Mutex::new(state), mailbox, connection });
+        let (mut head, mut body) = request.into_parts();
+        let peer = head.extensions.remove::<Peer>().expect("the server names every request's peer");
+        let ticket = head.extensions.remove::<Ticket>().expect("the server shares its tickets");
+        let id = ticket.id();
+        let drops_trailers = head.version == Version::HTTP_2 && !head.headers.contains_key(TE);
+        let state = Mutex::new(State::new(ticket, body.is_end_stream(), drops_trailers));
+        let exchange = Arc::new(Exchange { state, mailbox: self.0, peer, id });
+        if head.version == Version::HTTP_2 && !body.is_end_stream() {
+            // The stream is first polled after the app has started, which would find no body.
+            let cx = &mut Context::from_waker(Waker::noop());
+            _ = pump(&exchange, &mut exchange.state.lock(), &mut body, cx);
+        }
         self.0.inbox.lock().push(Work::Start(head, exchange.clone()));
         ResponseFuture { exchange: Some(exchange), body }
     }
@@ -109,7 +113,9 @@ impl Future for ResponseFuture {
         let is_uploading = pump(exchange, &mut state, &mut this.body, cx).is_pending();
         let outbound = &mut state.outbound;
         let Some(head) = outbound.head.take() else {
-            outbound.connection = Some(cx.waker().clone());
+            if !outbound.connection.as_ref().is_some_and(|known| known.will_wake(cx.waker())) {
+                outbound.connection = Some(cx.waker().clone());
+            }
             return Poll::Pending;
         };
         let first = outbound.pop().unwrap_or_default();
@@ -237,7 +243,7 @@ impl Drop for ResponseBody {
         drop(state);
         // hyper needs no more of it, but the app has messages left and its client is still there.
         tokio::spawn(async move {
-            let mut closed = pin!(exchange.connection.closed());
+            let mut closed = pin!(exchange.peer.connection.closed());
             poll_fn(|cx| {
                 let mut state = exchange.state.lock();
                 if !state.is_over() {

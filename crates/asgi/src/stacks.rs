@@ -129,7 +129,7 @@ fn off_tick<T: Default + Send + 'static>(
 pub struct Tasks {
     pub tasks: Arc<Py<PyAny>>,
     pub thread: LoopThread,
-    pub mailbox: Arc<Mailbox>,
+    pub mailbox: &'static Mailbox,
 }
 
 impl ForeignTasks for Tasks {

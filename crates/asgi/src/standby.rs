@@ -6,7 +6,6 @@ use std::cell::Cell;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::{Context, Poll};
@@ -21,6 +20,9 @@ use crate::stacks::{self, LoopThread};
 
 /// How long the loop thread may go without a tick before this thread steps in.
 const ABSENCE: Duration = Duration::from_millis(2);
+/// The same while the loop has kept ticking for a while. Each look costs a switch of threads.
+const ABSENCE_WHEN_BUSY: Duration = Duration::from_millis(8);
+const BUSY_ROUNDS: u32 = 50;
 /// After this many absences with nothing to do, it waits for events instead.
 const CALM_ROUNDS: u32 = 3;
 /// How often a loop that does not tick is asked for a sign of life.
@@ -130,8 +132,11 @@ impl Standby {
     pub fn run(&self, loop_thread: LoopThread, stall_warning: Duration) {
         IS_STANDBY.set(true);
         let (mut calm, mut last_ring, mut has_warned) = (0, Instant::now(), false);
+        let mut busy = 0;
         while !self.is_dismissed.load(SeqCst) {
-            let is_loop_active = if calm < CALM_ROUNDS { self.watch() } else { self.park() };
+            let absence = if busy < BUSY_ROUNDS { ABSENCE } else { ABSENCE_WHEN_BUSY };
+            let is_loop_active = if calm < CALM_ROUNDS { self.watch(absence) } else { self.park() };
+            busy = if is_loop_active { BUSY_ROUNDS.min(busy + 1) } else { 0 };
             if is_loop_active {
                 calm = 0;
                 continue;
@@ -162,9 +167,9 @@ impl Standby {
     }
 
     /// Returns whether the loop thread ticked meanwhile.
-    fn watch(&self) -> bool {
+    fn watch(&self, absence: Duration) -> bool {
         let seen = self.ticks.load(Relaxed);
-        std::thread::sleep(ABSENCE);
+        std::thread::park_timeout(absence);
         self.ticks.load(Relaxed) != seen
     }
 
@@ -188,7 +193,9 @@ impl Standby {
 
 /// Ready only in a tick by the loop thread. A worker that accepted while its loop is blocked would
 /// take connections from siblings that can serve them.
-pub fn on_loop_thread(mailbox: Arc<Mailbox>) -> impl FnMut(&mut Context<'_>) -> Poll<()> + Send {
+pub fn on_loop_thread(
+    mailbox: &'static Mailbox,
+) -> impl FnMut(&mut Context<'_>) -> Poll<()> + Send {
     move |cx| {
         if !IS_STANDBY.get() {
             return Poll::Ready(());

@@ -31,6 +31,7 @@ pub fn refusal(py: Python<'_>, Problem { message, help, .. }: Problem) -> PyErr 
 /// Runs `command` as the workers, each of which is given `context`. Returns the exit status.
 #[pyfunction]
 fn supervise(py: Python<'_>, settings: &Settings, command: Vec<OsString>, context: Vec<u8>) -> u8 {
+    crate::memory::trim();
     py.detach(|| servery_cli::supervise::supervise(&settings.0, command, context))
 }
 

@@ -5,16 +5,18 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyList};
+use pyo3::types::PyDict;
 use pyo3::{intern, prelude::*};
 
-use crate::mailbox::{Waiter, Work};
+use crate::mailbox::Work;
 use crate::stacks::LoopThread;
 use crate::standby::Standby;
+use crate::waiter::Waiter;
 
 /// How long a task may send or receive without letting others run.
 const FAIR_SHARE: Duration = Duration::from_millis(1);
+/// Sends and receives in one turn that are not timed. Most tasks make no more.
+const UNTIMED: u64 = 2;
 
 pub struct Turns {
     pub event_loop: Py<PyAny>,
@@ -27,21 +29,28 @@ pub struct Turns {
     /// A turn is under way or scheduled.
     is_due: AtomicBool,
     count: AtomicU64,
+    created: Instant,
+    /// A resolved future of the loop's.
+    resolved: Py<PyAny>,
 }
 
 impl Turns {
     /// Call it on the loop's thread.
-    pub fn new(event_loop: Py<PyAny>, standby: Arc<Standby>) -> Self {
+    pub fn new(event_loop: Bound<'_, PyAny>, standby: Arc<Standby>) -> PyResult<Self> {
         let (callback, options, is_due, count) = Default::default();
-        Self {
-            event_loop,
+        let resolved = event_loop.call_method0("create_future")?;
+        resolved.call_method1("set_result", (event_loop.py().None(),))?;
+        Ok(Self {
+            event_loop: event_loop.unbind(),
             standby,
             thread: LoopThread::current(),
             callback,
             options,
             is_due,
             count,
-        }
+            created: Instant::now(),
+            resolved: resolved.unbind(),
+        })
     }
 
     #[inline]
@@ -99,68 +108,48 @@ impl Turns {
         self.request(py)
     }
 
-    /// A future for a task to await. `enlist` keeps it for whoever will have the news, or gives it
+    /// Something for a task to await. `enlist` keeps it for whoever will have the news, or gives it
     /// back if the task only has to let others run.
     pub fn wait(
         &self,
         py: Python<'_>,
-        enlist: impl FnOnce(Waiter) -> Option<Waiter>,
-    ) -> PyResult<Waiter> {
-        static FUTURE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-        let future = FUTURE.import(py, "asyncio", "Future")?.call0()?.unbind();
-        if let Some(waiter) = enlist(future.clone_ref(py)) {
+        enlist: impl FnOnce(Py<Waiter>) -> Option<Py<Waiter>>,
+    ) -> PyResult<Py<Waiter>> {
+        let waiter = Waiter::new(self.event_loop.clone_ref(py), self.resolved.clone_ref(py));
+        let waiter = Py::new(py, waiter)?;
+        if let Some(waiter) = enlist(waiter.clone_ref(py)) {
             self.standby.engine.mailbox.inbox.lock().push(Work::Wake(waiter));
             self.request(py)?;
         }
-        Ok(future)
+        Ok(waiter)
     }
 }
 
-/// Resolves the future and runs its task's next step at once. Left to the loop, that step would
-/// come an iteration later, and miss the write that ends this turn.
-pub fn resume(waiter: &Bound<'_, PyAny>) -> PyResult<()> {
-    let py = waiter.py();
-    let set_result = || waiter.call_method1(intern!(py, "set_result"), (py.None(),)).map(drop);
-    // Private, but a future without it, or with other than one callback, still gets resolved.
-    let callbacks = waiter.getattr(intern!(py, "_callbacks")).ok();
-    let only = callbacks.and_then(|callbacks| {
-        let callbacks = callbacks.cast_into::<PyList>().ok().filter(|list| list.len() == 1)?;
-        callbacks.get_item(0).ok()?.extract::<(Bound<'_, PyAny>, Bound<'_, PyAny>)>().ok()
-    });
-    let Some((step, context)) = only else {
-        return if is_done(waiter)? { Ok(()) } else { set_result() };
-    };
-    waiter.call_method1(intern!(py, "remove_done_callback"), (&step,))?;
-    set_result()?;
-    context.call_method1(intern!(py, "run"), (step, waiter)).map(drop)
-}
-
-fn is_done(waiter: &Bound<'_, PyAny>) -> PyResult<bool> {
-    waiter.call_method0(intern!(waiter.py(), "done"))?.is_truthy()
-}
-
-/// Leaves out cancelled waiters, which an app that polls would pile up.
-pub fn still_waiting(py: Python<'_>, mut waiters: Vec<Waiter>) -> Vec<Waiter> {
-    waiters.retain(|waiter| !is_done(waiter.bind(py)).unwrap_or(true));
-    waiters
-}
-
-/// How long a task has gone on within one turn.
+/// How long a task has gone on within one turn. A lost update only makes it yield a little later.
 #[derive(Default)]
-pub struct Streak(Option<(u64, Instant)>);
+pub struct Streak {
+    turn: AtomicU64,
+    calls: AtomicU64,
+    /// Microseconds after the turns were created.
+    began: AtomicU64,
+}
 
 impl Streak {
     /// Whether the task should let others run. The caller has requested a turn, so the count moves
     /// on as soon as the task suspends.
     #[inline]
-    pub fn is_too_long(&mut self, turns: &Turns) -> bool {
-        let (turn, now) = (turns.count.load(Relaxed), Instant::now());
-        match self.0 {
-            Some((began_in, began)) if began_in == turn => now - began > FAIR_SHARE,
-            _ => {
-                self.0 = Some((turn, now));
-                false
-            }
+    pub fn is_too_long(&self, turns: &Turns) -> bool {
+        let turn = turns.count.load(Relaxed);
+        let earlier = if self.turn.load(Relaxed) == turn { self.calls.load(Relaxed) } else { 0 };
+        self.turn.store(turn, Relaxed);
+        self.calls.store(earlier + 1, Relaxed);
+        if earlier < UNTIMED {
+            return false;
         }
+        let now = turns.created.elapsed().as_micros() as u64;
+        if earlier == UNTIMED {
+            self.began.store(now, Relaxed);
+        }
+        Duration::from_micros(now.saturating_sub(self.began.load(Relaxed))) > FAIR_SHARE
     }
 }

@@ -15,13 +15,12 @@ use pyo3::types::PyDict;
 use pyo3::{create_exception, prelude::*};
 use servery_server::websocket::{Close, Handshake};
 
-use self::channel::Channel;
+use self::channel::{Channel, State};
 pub use self::message::adapt_scope;
 use crate::call::{Call, Received};
-use crate::mailbox::{Mailbox, Waiter};
 use crate::message::{Message, refuse};
 use crate::sending;
-use crate::turns;
+use crate::waiter::Waiter;
 
 create_exception!(servery, ClientDisconnected, PyOSError, "`send()` on a closed WebSocket.");
 
@@ -32,7 +31,7 @@ pub struct WebSocketCall {
     /// Until the app accepts.
     handshake: Mutex<Option<Box<Handshake>>>,
     /// From then on.
-    channel: OnceLock<Arc<Mutex<Channel>>>,
+    channel: OnceLock<Arc<Channel>>,
     has_connected: AtomicBool,
 }
 
@@ -40,10 +39,6 @@ impl WebSocketCall {
     pub fn new(http: Call, handshake: Handshake) -> Self {
         let (channel, has_connected) = Default::default();
         Self { http, handshake: Mutex::new(Some(Box::new(handshake))), channel, has_connected }
-    }
-
-    fn mailbox(&self) -> &Arc<Mailbox> {
-        &self.http.exchange.mailbox
     }
 
     #[inline]
@@ -79,9 +74,8 @@ impl WebSocketCall {
 
         let host = self.http.host.get();
         let upgrade = handshake.upgrade(host.server.stopping()).map(Result::ok);
-        let channel = self.channel.get_or_init(Arc::default).clone();
-        let relay = channel::relay(upgrade, channel, self.mailbox().clone());
-        host.turns.standby.engine.handle.spawn(relay);
+        let channel = self.channel.get_or_init(|| Channel::new(self.http.exchange.mailbox));
+        host.turns.standby.engine.handle.spawn(channel.clone().relay(upgrade));
         self.http.answer(message.py(), response)
     }
 
@@ -92,15 +86,15 @@ impl WebSocketCall {
     }
 
     /// Returns whether the sender must wait.
-    fn send(&self, channel: &Mutex<Channel>, message: &Message<'_>) -> PyResult<bool> {
+    fn send(&self, channel: &Arc<Channel>, message: &Message<'_>) -> PyResult<bool> {
         let (py, data) = (message.py(), message::data(message)?);
         let mut state = channel.lock();
         if state.close.is_some() {
             return Err(disconnected());
         }
-        state.outbound.push(data);
+        channel.queue(&mut state, data);
         let is_writable = state.is_writable();
-        self.wake_connection(py, state)?;
+        drop(state);
         if !is_writable {
             self.http.turns().flush(py)?;
             if !channel.lock().is_writable() {
@@ -116,15 +110,11 @@ impl WebSocketCall {
             return Ok(());
         };
         channel.close.get_or_insert(close);
-        channel.wake_app(self.mailbox());
+        channel.wake_app(self.http.exchange.mailbox);
         self.wake_connection(py, channel)
     }
 
-    fn wake_connection(
-        &self,
-        py: Python<'_>,
-        mut channel: MutexGuard<'_, Channel>,
-    ) -> PyResult<()> {
+    fn wake_connection(&self, py: Python<'_>, mut channel: MutexGuard<'_, State>) -> PyResult<()> {
         self.http.exchange.wake_in_tick(&mut channel.connection);
         drop(channel);
         self.http.turns().request(py)
@@ -138,7 +128,8 @@ impl WebSocketCall {
     }
 
     fn next_message<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
-        if !self.has_connected.swap(true, Relaxed) {
+        if !self.has_connected.load(Relaxed) {
+            self.has_connected.store(true, Relaxed);
             return message::connect(py).map(Some);
         }
         let Some(channel) = self.channel.get() else {
@@ -147,34 +138,31 @@ impl WebSocketCall {
             let is_due = self.is_closed() && !self.http.must_yield(py)?;
             return is_due.then(|| message::disconnect(py, &Close::LOST)).transpose();
         };
-        if !channel.lock().is_readable() || self.http.must_yield(py)? {
+        let mut channel = channel.lock();
+        if !channel.is_readable() || self.http.is_streak_too_long() {
             return Ok(None);
         }
-        let mut channel = channel.lock();
         let was_paused = channel.inbound.is_full();
         let next = channel.inbound.pop().ok_or_else(|| channel.close.clone());
         match was_paused && !channel.inbound.is_full() {
             true => self.wake_connection(py, channel)?,
             false => drop(channel),
         }
+        self.http.turns().request(py)?;
         match next {
             Ok(data) => message::receive(py, &data).map(Some),
             Err(close) => close.map(|close| message::disconnect(py, &close)).transpose(),
         }
     }
 
-    fn readable(&self, py: Python<'_>) -> PyResult<Waiter> {
+    fn readable(&self, py: Python<'_>) -> PyResult<Py<Waiter>> {
         let Some(channel) = self.channel.get() else { return self.http.readable(py) };
-        let earlier = std::mem::take(&mut channel.lock().readers);
-        let mut waiters = turns::still_waiting(py, earlier);
         self.http.turns().wait(py, |waiter| {
             let mut channel = channel.lock();
             if channel.is_readable() {
-                self.mailbox().wake(&mut waiters);
                 return Some(waiter);
             }
-            waiters.push(waiter);
-            channel.readers = waiters;
+            channel.readers.push(waiter);
             None
         })
     }
@@ -182,9 +170,12 @@ impl WebSocketCall {
 
 #[pymethods]
 impl WebSocketCall {
-    /// The next message, or a future to await before asking again.
+    /// The next message, or something to await before asking again.
     fn poll(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
-        self.next_message(py)?.map_or_else(|| self.readable(py), |message| Ok(message.into()))
+        match self.next_message(py)? {
+            Some(message) => Ok(message.into()),
+            None => self.readable(py).map(Py::into_any),
+        }
     }
 
     /// This is the app's `send`.
@@ -196,7 +187,7 @@ impl WebSocketCall {
         sending::send(this, call.http.turns(), message, || call.push(message))
     }
 
-    fn writable(&self, py: Python<'_>) -> PyResult<Waiter> {
+    fn writable(&self, py: Python<'_>) -> PyResult<Py<Waiter>> {
         let Some(channel) = self.channel.get() else { return self.http.writable(py) };
         self.http.turns().wait(py, |waiter| {
             let mut channel = channel.lock();

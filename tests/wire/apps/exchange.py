@@ -6,6 +6,7 @@ import contextvars
 import gc
 import logging
 import sys
+import types
 
 import probe
 from basic import app as app
@@ -83,6 +84,55 @@ async def status(code, receive, send):
     await send(part(b"never shown"))
     await send(part(more=False))
     probe.note("sent")
+
+
+@route
+async def no_content(_, receive, send):
+    await reply(send, b"never shown", status=204)
+
+
+@route
+async def receive_by_hand(_, receive, send):
+    """Takes the first step of `receive()` itself, and lets a task take over much later."""
+    receiving = receive()
+    waiter = receiving.send(None)
+    await probe.gate("stepped")
+    while not waiter.done():
+        await asyncio.sleep(0)
+
+    @types.coroutine
+    def carry_on():
+        yield waiter
+        return (yield from receiving.__await__())
+
+    await reply(send, (await carry_on())["body"])
+
+
+@route
+async def cancel_with_a_reason(_, receive, send):
+    await receive()
+    listening = asyncio.create_task(receive())
+    await asyncio.sleep(0)
+    listening.cancel("enough")
+    try:
+        await listening
+    except asyncio.CancelledError as error:
+        await reply(send, error.args)
+
+
+@route
+async def cancel_the_next(_, receive, send):
+    """The next task is cancelled before its first step, as by `for task in all_tasks()`."""
+    loop = asyncio.get_running_loop()
+
+    def factory(loop, coroutine, **options):
+        loop.set_task_factory(None)
+        task = asyncio.Task(coroutine, loop=loop, **options)
+        task.cancel()
+        return task
+
+    loop.set_task_factory(factory)
+    await reply(send)
 
 
 @route
@@ -283,3 +333,23 @@ async def vandal(scope, receive, send):
         if isinstance(value, dict | list):
             value.clear()
     scope.clear()
+
+
+async def scribbler(scope, receive, send):
+    """Answers with its scope, then changes its dicts without changing their sizes."""
+    assert scope["type"] == "http"
+    await reply(send, scope)
+    scope["asgi"]["version"] = "spoiled"
+    scope["extensions"]["http.response.trailers"]["spoiled"] = True
+
+
+hoard = []
+
+
+async def hoarder(scope, receive, send):
+    """Keeps dicts from its scope, and spoils them during the next request."""
+    assert scope["type"] == "http"
+    for kept in hoard:
+        kept["spoiled"] = True
+    await reply(send, scope)
+    hoard[:] = scope["asgi"], scope["extensions"]["http.response.trailers"]

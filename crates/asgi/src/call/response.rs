@@ -64,7 +64,7 @@ impl Call {
     #[inline]
     pub fn start_response(&self, message: &Message<'_>) -> PyResult<()> {
         let status = message.status()?;
-        let mut headers = self.own.lock().spare_headers.take().unwrap_or_default();
+        let mut headers = self.spare_headers.lock().take().unwrap_or_default();
         headers.reserve(USUAL_HEADERS);
         let length = message.headers(&mut headers)?;
         let has_trailers = message.flag(intern!(message.py(), "trailers"))?;

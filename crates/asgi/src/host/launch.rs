@@ -8,15 +8,15 @@ use std::thread;
 use pyo3::prelude::*;
 use servery_cli::{named, standalone, worker};
 use servery_lifespan_core::Role;
-use servery_server::Leave;
+use servery_server::{Leave, Phase};
 
 use super::Host;
 use crate::lifespan::Remote;
 use crate::process::Process;
 use crate::service::Asgi;
 use crate::stacks::Tasks;
-use crate::standby;
 use crate::supervision::refusal;
+use crate::{memory, standby};
 
 impl Host {
     pub(super) fn launch_server(
@@ -30,7 +30,7 @@ impl Host {
     ) -> PyResult<()> {
         let Some(server) = self.unstarted.lock().take() else { return Ok(()) };
         let (standby, handle) = (self.turns.standby.clone(), self.server.clone());
-        let mailbox = standby.engine.mailbox.clone();
+        let mailbox = standby.engine.mailbox;
         let thread = self.turns.thread;
         let owner = process.map(|process| process.0.clone());
         let stops_when_ready = sockets.as_ref().is_some_and(Vec::is_empty);
@@ -39,7 +39,7 @@ impl Host {
         let link = worker::link().filter(|_| owns_process);
         let server = match (link, sockets) {
             (Some(link), _) => {
-                let can_serve = standby::on_loop_thread(mailbox.clone());
+                let can_serve = standby::on_loop_thread(mailbox);
                 py.detach(|| worker::join(link, server, settings, can_serve))
             }
             (None, Some(sockets)) => {
@@ -63,11 +63,7 @@ impl Host {
             owner.serves(handle.clone(), self.settings.deadlines().longest_stop(hooks.len()))
         });
 
-        let tasks = Tasks {
-            tasks: Arc::new(self.tasks.clone_ref(py).into_any()),
-            thread,
-            mailbox: mailbox.clone(),
-        };
+        let tasks = Tasks { tasks: Arc::new(self.tasks.clone_ref(py).into_any()), thread, mailbox };
         let mut server = server.state(self.state.clone()).foreign_tasks(tasks);
         let hooks = hooks.into_iter().map(|hook| (Role::Hook, hook));
         for (role, object) in hooks.chain(lifespan.map(|lifespan| (Role::App, lifespan))) {
@@ -78,19 +74,22 @@ impl Host {
                 role,
                 idle_steps,
                 object,
-                mailbox: mailbox.clone(),
+                mailbox,
                 thread,
                 server: handle.clone(),
             });
         }
 
         let observer = Arc::new(observer);
-        let (phase_observer, phase_mailbox) = (observer.clone(), mailbox.clone());
+        let phase_observer = observer.clone();
         standby.engine.handle.spawn(async move {
             let mut phases = handle.phases();
             while phases.changed().await.is_ok() {
                 let (phase, observer) = (*phases.borrow_and_update(), phase_observer.clone());
-                phase_mailbox.post(move |py| {
+                mailbox.post(move |py| {
+                    if phase == Phase::Running && owns_process {
+                        memory::trim();
+                    }
                     observer.call_method1(py, "entered", (phase.as_str(),)).map(drop)
                 });
                 if stops_when_ready {
@@ -99,7 +98,7 @@ impl Host {
             }
         });
         standby.engine.handle.spawn(async move {
-            let outcome = server.serve(Asgi(mailbox.clone())).await;
+            let outcome = server.serve(Asgi(mailbox)).await;
             name.inspect(|name| name.end(outcome.status as u8));
             owner.iter().for_each(|owner| owner.ended(&outcome));
             mailbox.post(move |py| {

@@ -13,8 +13,31 @@ use super::Host;
 use crate::call::Call;
 use crate::exchange::Exchange;
 use crate::mailbox::Work;
-use crate::turns;
 use crate::websocket::{self, WebSocketCall};
+
+/// What the tasks that one turn starts have in common.
+#[derive(Default)]
+struct Starts {
+    has_factory: Option<bool>,
+    lazy: Vec<LazyTask>,
+}
+
+/// A task that takes its first step after the turn that made it.
+pub(super) struct LazyTask {
+    task: Py<PyAny>,
+    call: Py<PyAny>,
+}
+
+impl LazyTask {
+    /// A task that is cancelled before its first step never gets to say that it has finished.
+    fn finish_if_cancelled(self, py: Python<'_>) -> PyResult<()> {
+        let (task, call) = (self.task.into_bound(py), self.call.into_bound(py));
+        match task.call_method0(intern!(py, "cancelled"))?.is_truthy()? {
+            true => call.call_method0(intern!(py, "finish")).map(drop),
+            false => Ok(()),
+        }
+    }
+}
 
 impl Host {
     /// Three batched phases: read everything, run every app that is ready, write everything.
@@ -29,11 +52,15 @@ impl Host {
 
         let mut batch = std::mem::take(&mut *host.spare_batch.lock());
         std::mem::swap(&mut batch, &mut mailbox.inbox.lock());
-        let (mut has_factory, mut failure) = (None, None);
+        let (mut starts, mut failure) = (Starts::default(), None);
+        let lazy = std::mem::take(&mut *host.lazy_tasks.lock());
+        for task in lazy {
+            failure = failure.or(task.finish_if_cancelled(py).err());
+        }
         for work in batch.drain(..) {
             let result = match work {
-                Work::Start(head, exchange) => Self::start(this, head, exchange, &mut has_factory),
-                Work::Wake(waiter) => turns::resume(&waiter.into_bound(py)),
+                Work::Start(head, exchange) => Self::start(this, head, exchange, &mut starts),
+                Work::Wake(waiter) => waiter.into_bound(py).get().resume(py),
                 Work::Run(work) => work(py),
             };
             // The rest of the batch must not be lost with it.
@@ -41,13 +68,16 @@ impl Host {
         }
         *host.spare_batch.lock() = batch;
 
-        if !mailbox.outbox.lock().is_empty() {
+        if has_more || !mailbox.outbox.lock().is_empty() {
             has_more = standby.tick().has_more;
         }
         host.turns.end();
         // Tasks that did not start eagerly are about to send. A turn queued behind them runs in
         // the same iteration of the loop as they do.
-        let has_deferred = has_factory.is_some_and(|has_factory| has_factory || !host.is_eager);
+        let has_deferred = !starts.lazy.is_empty();
+        if has_deferred {
+            host.lazy_tasks.lock().append(&mut starts.lazy);
+        }
         if has_more || has_deferred || !mailbox.inbox.lock().is_empty() {
             host.turns.request(py)?;
         }
@@ -59,23 +89,21 @@ impl Host {
         this: &Bound<'_, Self>,
         mut head: Parts,
         exchange: Arc<Exchange>,
-        has_factory: &mut Option<bool>,
+        starts: &mut Starts,
     ) -> PyResult<()> {
         let (py, host) = (this.py(), this.get());
-        let scope = host.scopes.lock().http(py, &head);
-        let (ticket, is_head) = (head.extensions.remove(), head.method == Method::HEAD);
+        let scope = host.scopes.lock().http(py, &head, &exchange.peer);
+        let is_head = head.method == Method::HEAD;
         if is_upgrade(&head.headers) && host.settings.websockets() {
-            let call =
-                Call::new(this.clone().unbind(), exchange, ticket, is_head, HeaderMap::new());
-            return host.start_websocket(call, head, scope?, has_factory);
+            let call = Call::new(this.clone().unbind(), exchange, is_head, HeaderMap::new());
+            return host.start_websocket(call, head, scope?, starts);
         }
         let mut headers = std::mem::take(&mut head.headers);
         headers.clear();
         drop(head);
         // Made before any error is raised, since dropping it is what answers with 500.
-        let call =
-            Bound::new(py, Call::new(this.clone().unbind(), exchange, ticket, is_head, headers))?;
-        host.launch(&call, call.get(), scope?, has_factory)
+        let call = Bound::new(py, Call::new(this.clone().unbind(), exchange, is_head, headers))?;
+        host.launch(&call, call.get(), scope?, starts)
     }
 
     #[cold]
@@ -84,14 +112,14 @@ impl Host {
         http: Call,
         mut head: Parts,
         scope: Bound<'_, PyDict>,
-        has_factory: &mut Option<bool>,
+        starts: &mut Starts,
     ) -> PyResult<()> {
         let py = scope.py();
         match Handshake::from_request(&mut head, &self.settings.websocket()) {
             Ok(handshake) => {
-                websocket::adapt_scope(&scope, &head)?;
+                websocket::adapt_scope(&scope, &head, &http.exchange.peer)?;
                 let call = Bound::new(py, WebSocketCall::new(http, handshake))?;
-                self.launch(&call, &call.get().http, scope, has_factory)
+                self.launch(&call, &call.get().http, scope, starts)
             }
             Err(rejection) => {
                 tracing::warn!("Refused a request: {rejection}");
@@ -107,33 +135,41 @@ impl Host {
         object: &Bound<'py, PyAny>,
         call: &Call,
         scope: Bound<'py, PyDict>,
-        has_factory: &mut Option<bool>,
+        starts: &mut Starts,
     ) -> PyResult<()> {
         let py = object.py();
-        let task = self.spawn(self.run.bind(py).call1((object, scope))?, has_factory)?;
-        call.hold().map_or(Ok(()), |id| self.tasks.bind(py).set_item(id, task))
+        let task = self.spawn(self.run.bind(py).call1((object, scope))?, starts)?;
+        if !call.hold() {
+            return Ok(());
+        }
+        if !self.is_eager || starts.has_factory == Some(true) {
+            starts
+                .lazy
+                .push(LazyTask { task: task.clone().unbind(), call: object.clone().unbind() });
+        }
+        self.tasks.bind(py).set_item(call.exchange.id, task)
     }
 
     #[inline]
     fn spawn<'py>(
         &self,
         coroutine: Bound<'py, PyAny>,
-        has_factory: &mut Option<bool>,
+        starts: &mut Starts,
     ) -> PyResult<Bound<'py, PyAny>> {
         let (py, event_loop) = (coroutine.py(), self.turns.event_loop.bind(coroutine.py()));
-        if has_factory.is_none() {
-            *has_factory =
+        if starts.has_factory.is_none() {
+            starts.has_factory =
                 Some(!event_loop.call_method0(intern!(py, "get_task_factory"))?.is_none());
         }
-        match has_factory {
+        match starts.has_factory {
             // Instrumentation such as Sentry's must see every task.
             Some(true) => event_loop.call_method1(intern!(py, "create_task"), (coroutine,)),
             _ => self.task_class.bind(py).call((coroutine,), Some(self.task_options.bind(py))),
         }
     }
 
-    /// Lets go of the task that holds this ticket.
-    pub fn release(&self, py: Python<'_>, ticket: &servery_server::Ticket) -> PyResult<()> {
-        self.tasks.bind(py).del_item(ticket.id())
+    /// Lets go of the task whose ticket has this id.
+    pub fn release(&self, py: Python<'_>, id: usize) -> PyResult<()> {
+        self.tasks.bind(py).del_item(id)
     }
 }

@@ -51,7 +51,8 @@ impl Headers {
         // An absolute target, which is how HTTP/2's `:authority` arrives, outranks `host`.
         let authority = head.uri.authority().filter(|_| is_http2 || head.method != Method::CONNECT);
         if let Some(authority) = authority {
-            self.add(py, &HOST, authority.as_str().as_bytes())?;
+            let without_user = authority.as_str().rsplit('@').next().unwrap_or_default();
+            self.add(py, &HOST, without_user.as_bytes())?;
         }
         let mut cookies = Vec::new();
         for (name, value) in &head.headers {

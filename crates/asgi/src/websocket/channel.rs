@@ -3,24 +3,33 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Wake, Waker};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use servery_server::websocket::{Close, Message, WebSocket};
 
 use crate::exchange::HIGH_WATER;
-use crate::mailbox::{Mailbox, Waiter};
+use crate::mailbox::Mailbox;
+use crate::waiter::Waiters;
+
+pub struct Channel {
+    state: Mutex<State>,
+    mailbox: &'static Mailbox,
+}
 
 #[derive(Default)]
-pub struct Channel {
+pub struct State {
     pub inbound: Queue,
-    pub outbound: Queue,
-    /// Bytes that the socket has taken from `outbound` and not yet written.
-    unwritten: usize,
+    /// From when the 101 is out until either side closes.
+    socket: Option<WebSocket>,
+    /// What the app sent before there was a socket.
+    early: Queue,
+    /// The channel is in the outbox.
+    is_write_due: bool,
     /// Set by whichever side ends it first. What is in the queues by then still goes through.
     pub close: Option<Close>,
-    pub readers: Vec<Waiter>,
-    pub writers: Vec<Waiter>,
+    pub readers: Waiters,
+    pub writers: Waiters,
     pub connection: Option<Waker>,
 }
 
@@ -56,7 +65,7 @@ impl Queue {
     }
 }
 
-impl Channel {
+impl State {
     /// Whether `receive()` has something to return.
     pub fn is_readable(&self) -> bool {
         self.inbound.size > 0 || self.close.is_some()
@@ -64,7 +73,8 @@ impl Channel {
 
     /// Whether `send()` may return.
     pub fn is_writable(&self) -> bool {
-        self.outbound.size + self.unwritten <= HIGH_WATER || self.close.is_some()
+        let unwritten = self.socket.as_ref().map_or(self.early.size, WebSocket::unwritten);
+        unwritten <= HIGH_WATER || self.close.is_some()
     }
 
     pub fn wake_app(&mut self, mailbox: &Mailbox) {
@@ -77,11 +87,8 @@ impl Channel {
     }
 
     /// Moves messages both ways, as far as there is room, until either side closes.
-    fn poll_relay(&mut self, socket: &mut WebSocket, cx: &mut Context<'_>) -> Poll<Close> {
-        while let Some(message) = self.outbound.pop() {
-            socket.queue(message);
-        }
-        while self.close.is_none() {
+    fn poll_relay(&mut self, cx: &mut Context<'_>) -> Poll<(WebSocket, Close)> {
+        while let (Some(socket), None) = (&mut self.socket, &self.close) {
             let polled = match self.inbound.is_full() {
                 true => socket.poll_paused(cx).map(Err),
                 false => socket.poll_receive(cx),
@@ -92,29 +99,80 @@ impl Channel {
                 Poll::Pending => break,
             }
         }
-        self.unwritten = socket.unwritten();
         self.connection.get_or_insert_with(|| cx.waker().clone());
-        self.close.clone().map_or(Poll::Pending, Poll::Ready)
+        let ending = self.close.clone().and_then(|close| Some((self.socket.take()?, close)));
+        ending.map_or(Poll::Pending, Poll::Ready)
     }
 }
 
-/// The connection's task. `upgrade` gives `None` if the client left before it had the 101.
-pub async fn relay(
-    upgrade: impl Future<Output = Option<WebSocket>>,
-    channel: Arc<Mutex<Channel>>,
-    mailbox: Arc<Mailbox>,
-) {
-    let Some(mut socket) = upgrade.await else {
-        let mut channel = channel.lock();
-        channel.close.get_or_insert(Close::LOST);
-        return channel.wake_app(&mailbox);
-    };
-    let close = poll_fn(|cx| {
-        let mut channel = channel.lock();
-        let polled = channel.poll_relay(&mut socket, cx);
-        channel.wake_app(&mailbox);
-        polled
-    })
-    .await;
-    socket.close(close).await;
+impl Channel {
+    pub fn new(mailbox: &'static Mailbox) -> Arc<Self> {
+        Arc::new(Self { state: Mutex::default(), mailbox })
+    }
+
+    #[inline]
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    /// The next tick writes the message. The caller sees to a turn.
+    #[inline]
+    pub fn queue(self: &Arc<Self>, state: &mut State, message: Message) {
+        let Some(socket) = &mut state.socket else { return state.early.push(message) };
+        socket.queue(message);
+        if !std::mem::replace(&mut state.is_write_due, true) {
+            self.mailbox.outbox.lock().push(self.clone().into());
+        }
+    }
+
+    /// The connection's task. `upgrade` gives `None` if the client left before it had the 101.
+    pub async fn relay(self: Arc<Self>, upgrade: impl Future<Output = Option<WebSocket>>) {
+        if !self.open(upgrade.await) {
+            return;
+        }
+        let ending = poll_fn(|cx| {
+            let mut state = self.lock();
+            let polled = state.poll_relay(cx);
+            state.wake_app(self.mailbox);
+            polled.map(Box::new)
+        });
+        // An app that keeps its `send` must not keep the socket open after the server has closed.
+        let _closes_with_the_task = Closer(&self);
+        let mut ending = ending.await;
+        let (socket, close) = &mut *ending;
+        socket.close(close.clone()).await;
+    }
+
+    fn open(&self, socket: Option<WebSocket>) -> bool {
+        let mut state = self.lock();
+        let mut early = std::mem::take(&mut state.early);
+        let Some(mut socket) = socket else {
+            state.close.get_or_insert(Close::LOST);
+            state.wake_app(self.mailbox);
+            return false;
+        };
+        std::iter::from_fn(|| early.pop()).for_each(|message| socket.queue(message));
+        state.socket = Some(socket);
+        true
+    }
+}
+
+/// Writing from the tick itself spares a poll of the task, which is left the writes that go badly.
+impl Wake for Channel {
+    fn wake(self: Arc<Self>) {
+        let mut state = self.lock();
+        state.is_write_due = false;
+        match state.socket.as_mut().is_some_and(WebSocket::try_flush) {
+            true => self.mailbox.wake(&mut state.writers),
+            false => state.connection.iter().for_each(Waker::wake_by_ref),
+        }
+    }
+}
+
+struct Closer<'a>(&'a Channel);
+
+impl Drop for Closer<'_> {
+    fn drop(&mut self) {
+        self.0.lock().socket = None;
+    }
 }

@@ -13,10 +13,9 @@ use crate::message::{self, Message, refuse, wrong_type};
 use crate::scope::offer;
 
 /// Turns the scope of a handshake's request into that of its socket.
-pub fn adapt_scope(scope: &Bound<'_, PyDict>, head: &Parts) -> PyResult<()> {
+pub fn adapt_scope(scope: &Bound<'_, PyDict>, head: &Parts, peer: &Peer) -> PyResult<()> {
     let py = scope.py();
-    let is_secure = head.extensions.get::<Peer>().is_some_and(|peer| peer.secure);
-    let scheme = if is_secure { intern!(py, "wss") } else { intern!(py, "ws") };
+    let scheme = if peer.secure { intern!(py, "wss") } else { intern!(py, "ws") };
     let subprotocols: Vec<_> = websocket::subprotocols(&head.headers).collect();
     scope.set_item(intern!(py, "type"), intern!(py, "websocket"))?;
     scope.set_item(intern!(py, "scheme"), scheme)?;
