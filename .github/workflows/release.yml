@@ -25,6 +25,8 @@ jobs:
       - uses: PyO3/maturin-action@v1
         with:
           manylinux: "2_28"
+          # The version that the profile in .cargo/pgo is for.
+          rust-toolchain: 1.95.0
           args: --release --locked --out dist --interpreter python${{ matrix.python }}
       - name: Start and stop the example from the wheel
         run: |

@@ -1,4 +1,4 @@
-//! `cargo xtask bench` and `soak`. They live in crates/bench, which needs an optimised build.
+//! `cargo xtask bench`, `soak` and `train`. They live in crates/bench, which has to be optimised.
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;

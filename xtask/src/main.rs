@@ -24,6 +24,8 @@ enum Task {
     Bench(bench::Arguments),
     /// Hold the server under mixed traffic for ten minutes, looking for losses and leaks
     Soak(bench::Arguments),
+    /// Record the profile that guides release builds
+    Train(bench::Arguments),
     /// Build the Python package, and print the directory to put on PYTHONPATH
     Stage {
         /// The interpreter to build for [default: the active virtualenv's, or python3]
@@ -51,6 +53,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Test(options) => test::run_all(&checkout, &options),
         Task::Bench(arguments) => bench::run(&checkout, "bench", &arguments),
         Task::Soak(arguments) => bench::run(&checkout, "soak", &arguments),
+        Task::Train(arguments) => bench::run(&checkout, "train", &arguments),
         Task::Stage { python, profile } => {
             let stage = checkout.stage(&Python::find(python.as_deref())?, &profile)?;
             println!("{}", stage.display());

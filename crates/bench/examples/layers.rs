@@ -28,7 +28,9 @@ async fn main() -> Result<()> {
     let bare = service_fn(|_| ready(Ok::<_, Infallible>(Response::new(Empty::<Bytes>::new()))));
     match subject.as_str() {
         "hosted" => {
-            let server = Server::new(Config { access_log: false, ..Config::default() });
+            // No `server` header, so that both sides send the same bytes.
+            let headers = http::HeaderMap::new();
+            let server = Server::new(Config { access_log: false, headers, ..Config::default() });
             let outcome =
                 server.listen(Listen::tcp("127.0.0.1", number.parse()?)).serve(router).await;
             ensure!(outcome.faults.is_empty(), "{:?}", outcome.faults);

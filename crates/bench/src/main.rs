@@ -23,6 +23,7 @@ mod runner;
 mod soak;
 mod stats;
 mod tool;
+mod train;
 mod usage;
 mod venv;
 mod workloads;
@@ -47,6 +48,8 @@ enum Task {
     },
     /// Hold servery under mixed and unruly traffic, and check that nothing is lost or leaked
     Soak(soak::Options),
+    /// Record the profile that guides release builds
+    Train(train::Options),
 }
 
 #[derive(Subcommand)]
@@ -66,6 +69,7 @@ fn main() -> ExitCode {
         Task::Bench { options, .. } if options.is_race() => race::run(&options),
         Task::Bench { options, .. } => gate::run(&options),
         Task::Soak(options) => soak::run(&options),
+        Task::Train(options) => train::run(&options),
     };
     outcome.map_or_else(
         |error| {

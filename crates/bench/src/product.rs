@@ -17,6 +17,11 @@ pub fn build_profile() -> String {
     env::var("SERVERY_BUILD_PROFILE").ok().filter(|name| !name.is_empty()).unwrap_or(RELEASE.into())
 }
 
+pub fn compiler_version() -> Result<String> {
+    let line = output(Command::new("rustc").arg("--version"))?;
+    Ok(line.split(' ').nth(1).unwrap_or_default().into())
+}
+
 /// Where cargo puts what it builds in that profile.
 fn build_folder(target: &Path) -> PathBuf {
     let profile = build_profile();
@@ -40,8 +45,7 @@ pub fn layers(rig: &Rig) -> Result<PathBuf> {
 
 /// As [`working`], for a tree in git, built once and kept. Build the working tree first.
 pub fn frozen(rig: &Rig, tree: &str) -> Result<PathBuf> {
-    let compiler = output(Command::new("rustc").arg("--version"))?;
-    let compiler = compiler.split(' ').nth(1).unwrap_or_default();
+    let compiler = compiler_version()?;
     let name = format!("tree-{tree}-{}-{}-{compiler}", build_profile(), rig.venv.version);
     let kept = rig.cache.join(name);
     if kept.exists() {

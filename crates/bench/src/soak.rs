@@ -16,7 +16,7 @@ use crate::rig::Rig;
 use crate::workloads::{self, Workload};
 use crate::{options, product};
 use levels::Levels;
-use traffic::Traffic;
+pub use traffic::Traffic;
 
 /// In each half of the run.
 const READINGS: u32 = 20;
