@@ -62,6 +62,16 @@ def test_no_request_sees_what_another_did_to_its_scope(serve, app):
     assert others == [first] * 3
 
 
+def test_protocols_and_clients_that_alternate_each_get_their_own_scope(serve):
+    server = serve("basic:app")
+    old, new = server.connect(), server.connect()
+    client = Client(new)
+    for _ in range(30):
+        for scope, connection in ((old.get("/").json(), old), (client.get("/").json(), new)):
+            assert scope["client"] == list(connection.socket.getsockname())
+            assert ("extensions" in scope) == (connection is new)
+
+
 def test_a_user_in_the_target_is_no_part_of_the_host(serve):
     scope = serve("basic:app").get("http://user:secret@example.test:81/x").json()
     assert scope["headers"] == [["host", "example.test:81"]]

@@ -46,7 +46,7 @@ const KEYS: [&str; 12] = [
 
 /// Makes scopes by copying a template, which is faster than filling a new dict.
 pub struct Scopes {
-    /// It holds immutable objects only, and keeps those of the last request that tend to repeat.
+    /// It keeps those objects of the last request that tend to repeat. All but two are immutable.
     template: Py<PyDict>,
     last: Last,
     asgi: Recycled,
@@ -67,6 +67,7 @@ struct Last {
     method: Option<Method>,
     path: Option<String>,
     server: Option<Address>,
+    client: Option<SocketAddr>,
 }
 
 /// A clash between two keys only costs the object that the cache would have saved.
@@ -106,8 +107,8 @@ impl Scopes {
         Ok(Self {
             template: template.unbind(),
             last: Last::default(),
-            asgi: Recycled::new(py, &asgi),
-            http2_extensions: Recycled::new(py, &[("http.response.trailers", None)]),
+            asgi: Recycled::new(py, "asgi", &asgi),
+            http2_extensions: Recycled::new(py, "extensions", &[("http.response.trailers", None)]),
             prefix: settings.path_prefix().into(),
             offers_pathsend: settings.pathsend,
             headers: Headers::new(),
@@ -127,11 +128,7 @@ impl Scopes {
     ) -> PyResult<Bound<'py, PyDict>> {
         self.update_template(py, head, peer)?;
         let scope = self.template.bind(py).copy()?;
-        scope.set_item(intern!(py, "asgi"), self.asgi.get(py)?)?;
         scope.set_item(intern!(py, "headers"), self.headers.list(py, head)?)?;
-        if let Some(client) = peer.client {
-            scope.set_item(intern!(py, "client"), self.address(py, client)?)?;
-        }
         if let Some(query) = head.uri.query() {
             scope.set_item(intern!(py, "query_string"), PyBytes::new(py, query.as_bytes()))?;
         }
@@ -139,9 +136,6 @@ impl Scopes {
             head.extensions.get::<State<LifespanState>>().and_then(|state| state.0.get())
         {
             scope.set_item(intern!(py, "state"), state.bind(py).copy()?)?;
-        }
-        if head.version == Version::HTTP_2 {
-            scope.set_item(intern!(py, "extensions"), self.http2_extensions.get(py)?)?;
         }
         if let Some(tls) = &peer.connection.tls {
             offer(&scope, intern!(py, "tls"), self.tls.describe(py, tls)?)?;
@@ -155,6 +149,11 @@ impl Scopes {
     #[inline]
     fn update_template(&mut self, py: Python<'_>, head: &Parts, peer: &Peer) -> PyResult<()> {
         let template = self.template.bind(py).clone();
+        self.asgi.place(&template)?;
+        match head.version {
+            Version::HTTP_2 => self.http2_extensions.place(&template)?,
+            _ => self.http2_extensions.remove(&template)?,
+        }
         if self.last.protocol != Some((head.version, peer.secure)) {
             self.last.protocol = None;
             let version = match head.version {
@@ -184,6 +183,11 @@ impl Scopes {
             template.set_item(intern!(py, "raw_path"), raw_path)?;
             path.clone_into(&mut last);
             self.last.path = Some(last);
+        }
+        if self.last.client != peer.client {
+            let client = peer.client.map(|client| self.address(py, client)).transpose()?;
+            template.set_item(intern!(py, "client"), client)?;
+            self.last.client = peer.client;
         }
         let local = &peer.connection.local;
         if self.last.server.as_ref() != Some(local) {

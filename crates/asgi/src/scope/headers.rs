@@ -51,8 +51,8 @@ impl Headers {
         // An absolute target, which is how HTTP/2's `:authority` arrives, outranks `host`.
         let authority = head.uri.authority().filter(|_| is_http2 || head.method != Method::CONNECT);
         if let Some(authority) = authority {
-            let without_user = authority.as_str().rsplit('@').next().unwrap_or_default();
-            self.add(py, &HOST, without_user.as_bytes())?;
+            let without_user = authority.as_str().as_bytes().rsplit(|byte| *byte == b'@').next();
+            self.add(py, &HOST, without_user.unwrap_or_default())?;
         }
         let mut cookies = Vec::new();
         for (name, value) in &head.headers {

@@ -6,55 +6,60 @@ use pyo3::types::{PyDict, PyString};
 /// A value of `None` stands for an empty dict.
 type Item = (Py<PyString>, Option<Py<PyString>>);
 
-/// Hands out the same dict again if nothing could tell it from a new one.
+/// A dict in the template of scopes. It stays there while nothing could tell it from a new one.
 pub struct Recycled {
+    key: Py<PyString>,
     items: Vec<Item>,
-    last: Py<PyDict>,
+    placed: Option<Py<PyDict>>,
 }
 
 impl Recycled {
-    pub fn new(py: Python<'_>, items: &[(&str, Option<&str>)]) -> Self {
+    pub fn new(py: Python<'_>, key: &str, items: &[(&str, Option<&str>)]) -> Self {
         let text = |text| PyString::intern(py, text).unbind();
         let items = items.iter().map(|(key, value)| (text(key), value.map(text))).collect();
-        Self { items, last: PyDict::new(py).unbind() }
+        Self { key: text(key), items, placed: None }
+    }
+
+    /// Sees to it that `template` has the dict as new, and that no scope has it.
+    #[inline]
+    pub fn place(&mut self, template: &Bound<'_, PyDict>) -> PyResult<()> {
+        let py = template.py();
+        if self.placed.as_ref().is_some_and(|dict| self.is_as_new(dict.bind(py))) {
+            return Ok(());
+        }
+        let dict = PyDict::new(py);
+        for (key, value) in &self.items {
+            match value {
+                Some(text) => dict.set_item(key, text)?,
+                None => dict.set_item(key, PyDict::new(py))?,
+            }
+        }
+        template.set_item(&self.key, &dict)?;
+        self.placed.replace(dict.unbind()).into_iter().for_each(|old| old.drop_ref(py));
+        Ok(())
     }
 
     #[inline]
-    pub fn get<'py>(&mut self, py: Python<'py>) -> PyResult<&Bound<'py, PyDict>> {
-        if !self.is_as_new(self.last.bind(py)) {
-            let dict = PyDict::new(py);
-            for (key, value) in &self.items {
-                match value {
-                    Some(text) => dict.set_item(key, text)?,
-                    None => dict.set_item(key, PyDict::new(py))?,
-                }
-            }
-            drop(std::mem::replace(&mut self.last, dict.unbind()).into_bound(py));
-        }
-        Ok(self.last.bind(py))
+    pub fn remove(&mut self, template: &Bound<'_, PyDict>) -> PyResult<()> {
+        self.placed.take().map_or(Ok(()), |_| template.del_item(&self.key))
     }
 
     #[inline]
     fn is_as_new(&self, dict: &Bound<'_, PyDict>) -> bool {
-        let is_same = |((key, value), item): ((Bound<'_, PyAny>, Bound<'_, PyAny>), &Item)| {
-            key.is(&item.0)
-                && match &item.1 {
-                    Some(text) => value.is(text),
-                    // Its dict and this closure hold it.
-                    None => {
-                        holders(&value) == 2
-                            && value.cast_exact::<PyDict>().is_ok_and(|inner| inner.is_empty())
-                    }
-                }
+        let is_empty = |value: &Bound<'_, PyAny>| {
+            !is_shared(value) && value.cast_exact::<PyDict>().is_ok_and(|dict| dict.is_empty())
         };
-        holders(dict) == 1
+        !is_shared(dict)
             && dict.len() == self.items.len()
-            && dict.iter().zip(&self.items).all(is_same)
+            && dict.iter().zip(&self.items).all(|((key, value), (own_key, text))| {
+                key.is(own_key) && text.as_ref().map_or_else(|| is_empty(&value), |it| value.is(it))
+            })
     }
 }
 
+/// Whether anything refers to it but its container and the caller.
 #[inline]
-fn holders(object: &Bound<'_, PyAny>) -> isize {
+fn is_shared(object: &Bound<'_, PyAny>) -> bool {
     // SAFETY: a `Bound` is a live object.
-    unsafe { pyo3::ffi::Py_REFCNT(object.as_ptr()) }
+    unsafe { pyo3::ffi::Py_REFCNT(object.as_ptr()) > 2 }
 }

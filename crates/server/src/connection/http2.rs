@@ -1,13 +1,12 @@
 //! An HTTP/2 connection: hyper, the tasks of its streams, and GOAWAY.
 
+use std::cell::RefCell;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
 use std::task::{Context, Waker};
 
 use hyper::rt::Executor;
 use hyper::server::conn::http2::Builder;
 use hyper_util::rt::TokioIo;
-use parking_lot::Mutex;
 
 use super::front::Front;
 use super::transport::Transport;
@@ -27,8 +26,7 @@ impl Shared {
         watch: &mut Watch,
     ) {
         let connection = watch.connection.clone();
-        let streams = Streams::default();
-        let mut http = Builder::new(streams.clone())
+        let mut http = Builder::new(Streams)
             .max_header_list_size(self.config.limits.request_head.try_into().unwrap_or(u32::MAX))
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
@@ -44,7 +42,7 @@ impl Shared {
                 }
                 let mut poll = |cx: &mut Context<'_>| Pin::new(&mut http).poll(cx);
                 if self.has_foreign_tasks {
-                    streams.hold_new(&mut held, cx, poll)
+                    hold_new_streams(&mut held, cx, poll)
                 } else {
                     poll(cx)
                 }
@@ -66,39 +64,41 @@ impl Shared {
     }
 }
 
-/// Spawns a task for each stream, unless there is a list to hold it in.
-#[derive(Clone, Default)]
-struct Streams(Arc<Mutex<Option<Vec<BoxFuture<()>>>>>);
-
-impl Streams {
-    /// Runs what is `held`, and holds the streams that `poll` begins until the runtime has had a
-    /// break. Most foreign tasks answer in that break, and their streams then need no task.
-    fn hold_new<T>(
-        &self,
-        held: &mut Vec<BoxFuture<()>>,
-        cx: &mut Context<'_>,
-        poll: impl FnOnce(&mut Context<'_>) -> T,
-    ) -> T {
-        for mut stream in held.drain(..) {
-            if stream.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
-                tokio::spawn(stream);
-            }
-        }
-        *self.0.lock() = Some(std::mem::take(held));
-        let polled = poll(cx);
-        *held = self.0.lock().take().unwrap_or_default();
-        if !held.is_empty() {
-            _ = pin!(tokio::task::yield_now()).poll(cx);
-        }
-        polled
-    }
+thread_local! {
+    /// `Some` while a connection that holds its new streams is being polled.
+    static NEW_STREAMS: RefCell<Option<Vec<BoxFuture<()>>>> = const { RefCell::new(None) };
 }
+
+/// Spawns a task for each stream that is not to be held.
+#[derive(Clone, Copy)]
+struct Streams;
 
 impl<F: Future<Output = ()> + Send + 'static> Executor<F> for Streams {
     fn execute(&self, stream: F) {
-        match &mut *self.0.lock() {
+        NEW_STREAMS.with_borrow_mut(|held| match held {
             Some(held) => held.push(Box::pin(stream)),
             None => _ = tokio::spawn(stream),
+        });
+    }
+}
+
+/// Runs what is `held`, and holds the streams that `poll` begins until the runtime has had a break.
+/// Most foreign tasks answer in that break, and their streams then need no task.
+fn hold_new_streams<T>(
+    held: &mut Vec<BoxFuture<()>>,
+    cx: &mut Context<'_>,
+    poll: impl FnOnce(&mut Context<'_>) -> T,
+) -> T {
+    for mut stream in held.drain(..) {
+        if stream.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+            tokio::spawn(stream);
         }
     }
+    NEW_STREAMS.set(Some(std::mem::take(held)));
+    let polled = poll(cx);
+    *held = NEW_STREAMS.take().unwrap_or_default();
+    if !held.is_empty() {
+        _ = pin!(tokio::task::yield_now()).poll(cx);
+    }
+    polled
 }
