@@ -270,6 +270,16 @@ def test_a_client_that_ends_its_input_with_its_request_gets_a_prompt_answer(serv
     assert any(answer().endswith(b"Hello, world!") for _ in range(100))
 
 
+def test_each_request_that_is_pipelined_before_the_end_of_input_has_its_time(server):
+    def answers():
+        with server.connect() as connection:
+            connection.socket.send(request("/nap?0.01") * 20, socket.MSG_MORE)
+            connection.socket.shutdown(socket.SHUT_WR)
+            return connection.rest().count(b"HTTP/1.1 200")
+
+    assert any(answers() == 20 for _ in range(100))
+
+
 def test_a_body_in_many_tiny_chunks_arrives_whole(server):
     body = bytes(range(100))
     upload = server.connect().start(

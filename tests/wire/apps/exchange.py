@@ -233,6 +233,12 @@ async def relieve(_, receive, send):
 
 
 @route
+async def nap(seconds, receive, send):
+    await asyncio.sleep(float(seconds))
+    await reply(send)
+
+
+@route
 async def silent(_, receive, send):
     pass
 

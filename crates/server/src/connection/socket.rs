@@ -34,6 +34,8 @@ pub(crate) struct Socket {
     /// No read has had to wait since the last bytes came.
     is_fresh: bool,
     half_close: Patience,
+    /// The request that it times.
+    graced: u32,
 }
 
 impl Socket {
@@ -42,7 +44,7 @@ impl Socket {
         registration: Registration,
         progress_timeout: Duration,
     ) -> Self {
-        let (patience, next_unsent_check, stall, is_fresh, half_close) = Default::default();
+        let (patience, next_unsent_check, stall, is_fresh, half_close, graced) = Default::default();
         Self {
             registration,
             stream,
@@ -52,7 +54,18 @@ impl Socket {
             stall,
             is_fresh,
             half_close,
+            graced,
         }
+    }
+
+    /// Each of the requests that came with the end of the input has a grace of its own.
+    #[cold]
+    fn poll_grace(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let request = self.registration.connection.advances.get();
+        if std::mem::replace(&mut self.graced, request) != request {
+            self.half_close.progress();
+        }
+        self.half_close.poll_expired(cx, HALF_CLOSE_GRACE)
     }
 
     /// After an upgrade no connection task is left to hear that the server closes, so the I/O does.
@@ -118,7 +131,7 @@ impl AsyncRead for Socket {
         let is_end = buffer.filled().len() == before;
         // `nc -N` ends its input with its request, and hyper would take that for a disconnect.
         if is_end && self.is_fresh && self.registration.connection.open.load(Relaxed) > 0 {
-            ready!(self.half_close.poll_expired(cx, HALF_CLOSE_GRACE));
+            ready!(self.poll_grace(cx));
         }
         self.is_fresh = !is_end;
         let connection = &self.registration.connection;
