@@ -118,6 +118,16 @@ async fn endless(Extension(probe): Probed, request: axum::extract::Request) {
     let (head, body) = request.into_parts();
     let reading = async { axum::body::to_bytes(body, usize::MAX).await.unwrap() };
     match head.uri.query() {
+        Some("read-on-a-thread") => {
+            let runtime = tokio::runtime::Handle::current();
+            // Not awaited, so that nothing but the body's end wakes the connection.
+            std::thread::spawn(move || {
+                probe.note("reading");
+                runtime.block_on(reading);
+                probe.note("waiting");
+            });
+            return std::future::pending().await;
+        }
         Some("read") => drop(reading.await),
         Some("read-in-a-task") => drop(tokio::spawn(reading).await),
         _ => drop(reading),
@@ -354,6 +364,22 @@ fn a_handler_is_dropped_when_its_client_leaves() {
         let mut stream = connect(hosted.address());
         let head = format!("GET /endless?{fate} HTTP/1.1\r\nhost: a\r\ncontent-length: {length}");
         write!(stream, "{head}\r\n\r\n{}", "x".repeat(length)).unwrap();
+        hosted.expect("waiting");
+        drop(stream);
+        hosted.expect("dropped");
+    }
+}
+
+#[test]
+fn a_handler_is_dropped_after_its_upload_ends_on_another_thread() {
+    let hosted = Hosted::running(|_| ());
+    // It is a race.
+    for _ in 0..2000 {
+        let mut stream = connect(hosted.address());
+        let head = "GET /endless?read-on-a-thread HTTP/1.1\r\nhost: a\r\ncontent-length: 1\r\n\r\n";
+        stream.write_all(head.as_bytes()).unwrap();
+        hosted.expect("reading");
+        stream.write_all(b"x").unwrap();
         hosted.expect("waiting");
         drop(stream);
         hosted.expect("dropped");

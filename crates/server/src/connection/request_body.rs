@@ -12,6 +12,7 @@ use http::{Version, request::Parts};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use tokio::task;
 
 use super::patience::Patience;
 use super::registry::{Connection, Flag, Open};
@@ -38,20 +39,29 @@ struct Upload {
 }
 
 #[derive(Debug)]
-struct Uploading(Open);
+struct Uploading {
+    /// `None` only while this is dropped.
+    open: Option<Open>,
+    /// The connection's.
+    task: Option<task::Id>,
+}
 
 impl Uploading {
     fn begin(connection: &Arc<Connection>) -> Self {
         connection.is_uploading.set(true);
-        Self(connection.open())
+        Self { open: Some(connection.open()), task: task::try_id() }
     }
 }
 
 impl Drop for Uploading {
     fn drop(&mut self) {
-        let connection = &self.0.0;
-        connection.is_uploading.set(false);
-        if !connection.is_polled.get() {
+        let Some(open) = self.open.take() else { return };
+        open.0.is_uploading.set(false);
+        // A poll on another thread may be past its look for a disconnect.
+        if !open.0.is_polled.get() || task::try_id() != self.task {
+            let connection = open.0.clone();
+            // First, or the poll that this brings could still count the upload.
+            drop(open);
             connection.wake();
         }
     }
@@ -161,7 +171,7 @@ impl Drop for RequestBody {
     #[inline]
     fn drop(&mut self) {
         let Some(upload) = self.0.take() else { return };
-        let Some(Uploading(Open(connection))) = &upload.open else {
+        let Some(Uploading { open: Some(Open(connection)), .. }) = &upload.open else {
             return delay_reset(upload.incoming);
         };
         connection.has_unread_input.set(true);
