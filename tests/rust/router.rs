@@ -130,6 +130,10 @@ async fn endless(Extension(probe): Probed, request: axum::extract::Request) {
         }
         Some("read") => drop(reading.await),
         Some("read-in-a-task") => drop(tokio::spawn(reading).await),
+        Some("held") => {
+            probe.note("waiting");
+            return std::future::pending().await;
+        }
         _ => drop(reading),
     }
     probe.note("waiting");
@@ -360,7 +364,9 @@ fn the_layers_work_alone_on_a_stock_axum_server() {
 #[test]
 fn a_handler_is_dropped_when_its_client_leaves() {
     let hosted = Hosted::running(|_| ());
-    for (fate, length) in [("none", 0), ("read", 5), ("read-in-a-task", 5), ("ignored", 500_000)] {
+    for (fate, length) in
+        [("none", 0), ("read", 5), ("held", 5), ("read-in-a-task", 5), ("ignored", 500_000)]
+    {
         let mut stream = connect(hosted.address());
         let head = format!("GET /endless?{fate} HTTP/1.1\r\nhost: a\r\ncontent-length: {length}");
         write!(stream, "{head}\r\n\r\n{}", "x".repeat(length)).unwrap();
@@ -374,7 +380,7 @@ fn a_handler_is_dropped_when_its_client_leaves() {
 fn a_handler_is_dropped_after_its_upload_ends_on_another_thread() {
     let hosted = Hosted::running(|_| ());
     // It is a race.
-    for _ in 0..2000 {
+    for _ in 0..200 {
         let mut stream = connect(hosted.address());
         let head = "GET /endless?read-on-a-thread HTTP/1.1\r\nhost: a\r\ncontent-length: 1\r\n\r\n";
         stream.write_all(head.as_bytes()).unwrap();

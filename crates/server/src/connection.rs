@@ -8,6 +8,7 @@ mod registry;
 mod request_body;
 mod response_body;
 mod socket;
+mod state;
 mod transport;
 mod watch;
 

@@ -16,9 +16,9 @@ use tower::ServiceExt;
 use tower::util::Oneshot;
 
 use super::Shared;
-use super::registry::{Connection, Open};
 use super::request_body::{RequestBody, UploadNews};
 use super::response_body::ResponseBody;
+use super::state::{Connection, Open};
 use crate::{App, Peer, Refusal, guards};
 
 pub(super) struct Front<S> {

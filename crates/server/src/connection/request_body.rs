@@ -15,11 +15,13 @@ use hyper::body::Incoming;
 use tokio::task;
 
 use super::patience::Patience;
-use super::registry::{Connection, Flag, Open};
+use super::state::{Connection, Flag, Open};
 use crate::{Limits, Refusal};
 
 /// How long an HTTP/2 client has to notice an early response before its upload is reset.
 const RESET_DELAY: Duration = Duration::from_secs(1);
+/// hyper passes on a body of this size as it comes, even if the service does not read it.
+const SMALL_UPLOAD: u64 = 8 * 1024;
 
 type Polled = Poll<Option<Result<Frame<Bytes>, Refusal>>>;
 
@@ -44,19 +46,20 @@ struct Uploading {
     open: Option<Open>,
     /// The connection's.
     task: Option<task::Id>,
+    is_small: bool,
 }
 
 impl Uploading {
-    fn begin(connection: &Arc<Connection>) -> Self {
-        connection.is_uploading.set(true);
-        Self { open: Some(connection.open()), task: task::try_id() }
+    fn begin(connection: &Arc<Connection>, is_small: bool) -> Self {
+        connection.upload_flag(is_small).set(true);
+        Self { open: Some(connection.open()), task: task::try_id(), is_small }
     }
 }
 
 impl Drop for Uploading {
     fn drop(&mut self) {
         let Some(open) = self.open.take() else { return };
-        open.0.is_uploading.set(false);
+        open.0.upload_flag(self.is_small).set(false);
         // A poll on another thread may be past its look for a disconnect.
         if !open.0.is_polled.get() || task::try_id() != self.task {
             let connection = open.0.clone();
@@ -89,10 +92,12 @@ impl RequestBody {
         let news = Arc::<UploadNews>::default();
         news.awaits_continue
             .set(head.version == Version::HTTP_11 && head.headers.contains_key(EXPECT));
+        let is_small = !news.awaits_continue.get()
+            && incoming.size_hint().exact().is_some_and(|length| length <= SMALL_UPLOAD);
         let upload = Upload {
             incoming,
             news: news.clone(),
-            open: (head.version != Version::HTTP_2).then(|| Uploading::begin(connection)),
+            open: (head.version != Version::HTTP_2).then(|| Uploading::begin(connection, is_small)),
             allowance: limits.request_body.unwrap_or(u64::MAX),
             progress_timeout: limits.progress_timeout,
             patience: Patience::default(),

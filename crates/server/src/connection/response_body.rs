@@ -11,7 +11,7 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 use tower::BoxError;
 
-use super::registry::Open;
+use super::state::Open;
 
 /// Up to here, copying a chunk costs less than writing it from where it is.
 const SMALL_CHUNK: usize = 4096;

@@ -11,7 +11,8 @@ use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::patience::Patience;
-use super::registry::{Order, Registration, UNSENT_CHECK};
+use super::registry::{Order, Registration};
+use super::state::UNSENT_CHECK;
 use crate::listen::Stream;
 
 /// Up to here, copying the parts and calling `send` is cheaper than `writev`.

@@ -12,7 +12,8 @@ use tokio::task::unconstrained;
 use tokio::time::{Sleep, sleep};
 
 use super::Shared;
-use super::registry::{Connection, Order, UNSENT_CHECK};
+use super::registry::Order;
+use super::state::{Connection, UNSENT_CHECK};
 
 /// Unwanted input is read this long in all, so that a reset cannot destroy an early response.
 const DISCARD_SECONDS: u64 = 30;
