@@ -21,8 +21,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure():
-    # Under nohup, every server would otherwise inherit SIGHUP as ignored.
+    # Under nohup or in the background, every server would otherwise inherit these as ignored.
     signal.signal(signal.SIGHUP, lambda *_: None)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
     if importlib.util.find_spec("servery") is None:
         stage = ["cargo", "xtask", "stage", "--python", sys.executable]
