@@ -84,7 +84,7 @@ def _configure_logs(settings: _native.Settings) -> None:
 
 
 def _interpreter_flags() -> list[str]:
-    first = "".join(sys.orig_argv[1:2])
+    first = next((word for word in sys.orig_argv[1:] if word != "-P"), "")
     if first == "-m" or not first.startswith("-"):
         return []
     import subprocess

@@ -1,18 +1,11 @@
 """A worker process. Its arguments are modules to import ahead, then the descriptor of its link."""
 
-import signal
-import sys
-
-if __name__ == "__main__":
-    # The supervisor acts on what the terminal sends to the whole group. A handler is used, since
-    # the app's subprocesses would inherit SIG_IGN.
-    for _number in signal.SIGINT, signal.SIGHUP:
-        signal.signal(_number, lambda *_: None)
-
 import contextlib
 import importlib.util
 import marshal
 import os
+import signal
+import sys
 
 # Under --reload all of this is imported ahead of time, while the process waits for an edit.
 from servery import _importer, _logs, _native, _process, _session  # noqa: F401
@@ -27,6 +20,10 @@ def main() -> int:
         from servery import _preload
 
         _preload.wait_with(ahead, int(link))
+    # The supervisor acts on these. The app's subprocesses would inherit SIG_IGN, or the blocking.
+    for number in _native.TERMINAL_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _native.TERMINAL_SIGNALS)
     assignment = _native.become_worker(int(link))
     if assignment is None:
         return 0
@@ -64,7 +61,8 @@ def _advise() -> None:
 
 def _forget_bytecode(changed: list[str]) -> None:
     """Python trusts bytecode for a source of the same size and second, as quick edits are."""
-    importlib.invalidate_caches()
+    # `importlib.invalidate_caches` would import `importlib.metadata`, at 1.5 MiB for each worker.
+    sys.path_importer_cache.clear()
     for path in changed:
         with contextlib.suppress(OSError):
             os.remove(importlib.util.cache_from_source(path))

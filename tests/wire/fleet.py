@@ -50,6 +50,9 @@ def refused(server):
         server.connect().close()
     except ConnectionRefusedError:
         return True
+    except ConnectionResetError:
+        # It got into the backlog just as the listener closed.
+        pass
     return False
 
 

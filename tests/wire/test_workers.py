@@ -11,6 +11,7 @@ import pytest
 
 import servery
 from fleet import APP, FAILS, Load, children, deploy, http1, new_connections, pids, refused, until
+from harness import environment
 from http1 import Connection
 
 MODES = [[], ["--workers", 2], ["--reload"]]
@@ -181,6 +182,28 @@ def test_a_signal_to_the_whole_group_is_one_stop(serve, mode, number):
     assert server.wait() == 0
     assert pids(server, "shutdown") == pids(server, "startup")
     assert "Traceback" not in server.output
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
+def test_a_terminals_signal_is_nothing_to_a_worker_that_python_is_still_starting(
+    serve, tmp_path, number
+):
+    (tmp_path / "sitecustomize.py").write_text(
+        f"import os, sys\nif 'servery._worker' in sys.orig_argv: os.kill(os.getpid(), {number:d})"
+    )
+    mask = "signal.pthread_sigmask(signal.SIG_BLOCK, [])"
+    deploy(tmp_path, 1, f"import signal; probe.note('mask', blocked=list({mask}))")
+    path = os.pathsep.join([environment({})["PYTHONPATH"], str(tmp_path)])
+    server = serve(APP, "--workers", 1, env={"PYTHONPATH": path})
+    assert server.event("mask")["blocked"] == []
+    assert server.stop() == 0
+    assert "Traceback" not in server.output
+
+
+def test_a_worker_imports_no_more_than_a_lone_server(serve, tmp_path):
+    deploy(tmp_path, 1, "import sys; probe.note('import', modules=list(sys.modules))")
+    lone, worker = (serve(APP, *mode).event("import")["modules"] for mode in ([], ["--workers", 1]))
+    assert {name for name in {*worker} - {*lone} if not name.startswith("servery")} == set()
 
 
 def test_a_second_signal_cancels_the_work(serve):

@@ -12,6 +12,7 @@ use crate::settings::Settings;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("SUPERVISOR_SIGNALS", servery_cli::supervise::SIGNALS)?;
+    module.add("TERMINAL_SIGNALS", servery_cli::supervise::TERMINAL_SIGNALS)?;
     module.add_function(wrap_pyfunction!(supervise, module)?)?;
     module.add_function(wrap_pyfunction!(release_name, module)?)?;
     module.add_function(wrap_pyfunction!(become_worker, module)?)?;

@@ -70,6 +70,20 @@ pub fn release() {
     with_listener(|slot| *slot = None);
 }
 
+/// Runs `work` with these signals left to other threads. A process that it spawns starts with them
+/// blocked.
+pub fn blocking<T>(numbers: &[c_int], work: impl FnOnce() -> T) -> T {
+    // SAFETY: all zeros is a valid, empty `sigset_t`, and the pointers are valid or null.
+    unsafe {
+        let [mut blocked, mut before]: [libc::sigset_t; 2] = mem::zeroed();
+        numbers.iter().for_each(|number| _ = libc::sigaddset(&raw mut blocked, *number));
+        libc::pthread_sigmask(libc::SIG_BLOCK, &raw const blocked, &raw mut before);
+        let result = work();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const before, ptr::null_mut());
+        result
+    }
+}
+
 fn with_listener(work: impl FnOnce(&mut Option<(Vec<c_int>, Listener)>)) {
     work(&mut LISTENER.lock().unwrap_or_else(PoisonError::into_inner));
 }

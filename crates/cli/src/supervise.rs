@@ -19,6 +19,9 @@ use crate::{BAD_SETTINGS, Settings, admin, named, signals};
 
 /// The signals that a supervisor takes.
 pub const SIGNALS: [c_int; 5] = [SIGINT, SIGTERM, SIGHUP, SIGTTIN, SIGTTOU];
+/// A terminal sends these to the whole group, and only the supervisor is to act on them. A worker
+/// starts with them blocked, and unblocks them once it has handlers.
+pub const TERMINAL_SIGNALS: [c_int; 2] = [SIGINT, SIGHUP];
 /// Lets a worker's own deadlines come first, since it can say what holds it up.
 const KILL_MARGIN: Duration = Duration::from_secs(2);
 /// Only the workers can count the hooks, each of which may add a little to a stop.
@@ -60,7 +63,7 @@ fn run(settings: &Settings, command: Vec<OsString>, context: Vec<u8>) -> Result<
     let _admin = admin::start_for_fleet(settings, remote.clone())?;
     let _watching = settings.reload.then(|| watch(settings, remote)).transpose()?;
     tracing::info!("Started parent process [{}]", std::process::id());
-    Ok(runtime.block_on(supervisor.run()))
+    Ok(signals::blocking(&TERMINAL_SIGNALS, || runtime.block_on(supervisor.run())))
 }
 
 fn policy(settings: &Settings) -> Policy {
