@@ -37,6 +37,11 @@ async def wait(call: Call | WebSocketCall) -> None:
     await call.writable()
 
 
+async def wait_and_send(call: Call | WebSocketCall, message: dict[str, Any]) -> None:
+    await call.writable()
+    await call(message)
+
+
 async def fail(error: BaseException) -> NoReturn:
     raise error
 

@@ -206,3 +206,12 @@ def test_the_runtime_is_the_one_under_test(server, pytestconfig):
         # Importing an extension that is not ready for free threading turns the GIL back on.
         "gil": not sysconfig.get_config_var("Py_GIL_DISABLED"),
     }
+
+
+def test_cancelling_each_send_does_not_pile_the_body_up(serve):
+    server = serve("basic:app")
+    connection = server.connect().start("/hasty")
+    server.event("hurried")
+    pieces, rest = divmod(len(connection.response().body), 1 << 16)
+    assert 0 < pieces < 500
+    assert rest == len(b"end")

@@ -143,6 +143,15 @@ def test_send_waits_for_a_slow_reader_and_loses_nothing(serve):
     assert socket.closed() == (4000, "")
 
 
+def test_cancelling_each_send_does_not_pile_messages_up(serve):
+    server = serve("sockets:app")
+    socket = WebSocket(server.connect(), "/hasty")
+    server.event("hurried")
+    numbers = [int.from_bytes(body[:4]) for _, body in iter(socket.receive, (BINARY, b"end"))]
+    assert 0 < len(numbers) < 500
+    assert numbers == sorted(set(numbers))
+
+
 @pytest.mark.parametrize(
     "bound", [("--ws-ping-interval", 0.1, "--ws-ping-timeout", 0.1), ("--timeout-progress", 0.1)]
 )

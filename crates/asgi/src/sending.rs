@@ -24,13 +24,30 @@ impl Ready {
     }
 }
 
-/// Sends with `push` now, and returns something to await. `push` says whether the sender must wait.
+/// What became of a message.
+pub enum Pushed {
+    Taken,
+    /// Taken, but its sender must wait for room, or let others run.
+    MustWait,
+    /// Not taken. An app that cancels its waits for room has to wait before it sends, or it could
+    /// queue without end.
+    NoRoom,
+}
+
+impl Pushed {
+    #[inline]
+    pub fn taken(must_wait: bool) -> Self {
+        if must_wait { Self::MustWait } else { Self::Taken }
+    }
+}
+
+/// Sends with `push` now, and returns something to await.
 #[inline]
 pub fn send<'py>(
     call: &Bound<'py, PyAny>,
     turns: &Turns,
     message: &Bound<'py, PyAny>,
-    push: impl FnOnce() -> PyResult<bool>,
+    push: impl FnOnce() -> PyResult<Pushed>,
 ) -> PyResult<Bound<'py, PyAny>> {
     static SENT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     static WAIT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
@@ -41,8 +58,9 @@ pub fn send<'py>(
         return helpers()?.call_method1("send_later", (call, message));
     }
     match push() {
-        Ok(false) => SENT.import(py, "servery._sending", "SENT").cloned(),
-        Ok(true) => WAIT.import(py, "servery._sending", "wait")?.call1((call,)),
+        Ok(Pushed::Taken) => SENT.import(py, "servery._sending", "SENT").cloned(),
+        Ok(Pushed::MustWait) => WAIT.import(py, "servery._sending", "wait")?.call1((call,)),
+        Ok(Pushed::NoRoom) => helpers()?.call_method1("wait_and_send", (call, message)),
         // Raised by the `await`, so that `gather(..., return_exceptions=True)` can catch it.
         Err(error) => helpers()?.call_method1("fail", (error.into_value(py),)),
     }

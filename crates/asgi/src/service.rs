@@ -113,9 +113,7 @@ impl Future for ResponseFuture {
         let is_uploading = pump(exchange, &mut state, &mut this.body, cx).is_pending();
         let outbound = &mut state.outbound;
         let Some(head) = outbound.head.take() else {
-            if !outbound.connection.as_ref().is_some_and(|known| known.will_wake(cx.waker())) {
-                outbound.connection = Some(cx.waker().clone());
-            }
+            outbound.connection.get_or_insert_with(|| cx.waker().clone()).clone_from(cx.waker());
             return Poll::Pending;
         };
         let first = outbound.pop().unwrap_or_default();

@@ -19,7 +19,7 @@ use self::channel::{Channel, State};
 pub use self::message::adapt_scope;
 use crate::call::{Call, Received};
 use crate::message::{Message, refuse};
-use crate::sending;
+use crate::sending::{self, Pushed};
 use crate::waiter::Waiter;
 
 create_exception!(servery, ClientDisconnected, PyOSError, "`send()` on a closed WebSocket.");
@@ -42,7 +42,7 @@ impl WebSocketCall {
     }
 
     #[inline]
-    fn push(&self, message: &Bound<'_, PyAny>) -> PyResult<bool> {
+    fn push(&self, message: &Bound<'_, PyAny>) -> PyResult<Pushed> {
         let message = Message::new(message)?;
         match (message.kind()?, self.channel.get()) {
             ("websocket.send", Some(channel)) => return self.send(channel, &message),
@@ -59,7 +59,7 @@ impl WebSocketCall {
                 return refuse(format_args!("the app sent '{kind}' before 'websocket.accept'"));
             }
         }
-        Ok(false)
+        Ok(Pushed::Taken)
     }
 
     fn accept(&self, message: &Message<'_>) -> PyResult<()> {
@@ -85,12 +85,14 @@ impl WebSocketCall {
         self.http.answer(message.py(), response)
     }
 
-    /// Returns whether the sender must wait.
-    fn send(&self, channel: &Arc<Channel>, message: &Message<'_>) -> PyResult<bool> {
+    fn send(&self, channel: &Arc<Channel>, message: &Message<'_>) -> PyResult<Pushed> {
         let (py, data) = (message.py(), message::data(message)?);
         let mut state = channel.lock();
         if state.close.is_some() {
             return Err(disconnected());
+        }
+        if state.writers.has_quitter() && !state.is_writable() {
+            return Ok(Pushed::NoRoom);
         }
         channel.queue(&mut state, data);
         let is_writable = state.is_writable();
@@ -98,10 +100,10 @@ impl WebSocketCall {
         if !is_writable {
             self.http.turns().flush(py)?;
             if !channel.lock().is_writable() {
-                return Ok(true);
+                return Ok(Pushed::MustWait);
             }
         }
-        self.http.must_yield(py)
+        self.http.must_yield(py).map(Pushed::taken)
     }
 
     /// Closing a closed socket does nothing, since apps do it in `finally` blocks.

@@ -4,6 +4,7 @@ Any other path answers with its scope, as JSON. The lifespan notes `startup` and
 """
 
 import asyncio
+import contextlib
 import os
 
 import probe
@@ -37,6 +38,23 @@ def start(status=200, headers=()):
 
 def part(body=b"", more=True):
     return {"type": "http.response.body", "body": body, "more_body": more}
+
+
+async def send_hastily(send, message):
+    """Gives up on each of 1,000 numbered pieces of 64 KiB that must wait, and then sends `end`."""
+    for number in range(1000):
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(0):
+                await send(message(number.to_bytes(4) * 16384))
+    probe.note("hurried")
+    await send(message(b"end"))
+
+
+@route
+async def hasty(_, receive, send):
+    await send(start())
+    await send_hastily(send, part)
+    await send(part(more=False))
 
 
 async def read_body(receive):

@@ -108,6 +108,13 @@ async def flood(scope, receive, send):
 
 
 @route
+async def hasty(scope, receive, send):
+    await send(ACCEPT)
+    await basic.send_hastily(send, data)
+    await send({"type": "websocket.close"})
+
+
+@route
 async def impatient(scope, receive, send):
     """Cancels a parked `receive()` before each one that it lets finish."""
     await send(ACCEPT)

@@ -12,6 +12,7 @@ use pyo3::{intern, prelude::*};
 use super::Call;
 use crate::exchange::{Outbound, Stage, State};
 use crate::message::{self, Message, refuse};
+use crate::sending::Pushed;
 
 /// Room for these at once spares an HTTP/2 response's map from growing twice.
 const USUAL_HEADERS: usize = 6;
@@ -45,9 +46,8 @@ impl Call {
         if has_news { self.turns().request(py) } else { Ok(()) }
     }
 
-    /// Takes a message. Returns whether the sender must wait.
     #[inline]
-    pub(super) fn push(&self, message: &Bound<'_, PyAny>) -> PyResult<bool> {
+    pub(super) fn push(&self, message: &Bound<'_, PyAny>) -> PyResult<Pushed> {
         let message = Message::new(message)?;
         match message.kind()? {
             "http.response.start" => self.start_response(&message)?,
@@ -58,7 +58,7 @@ impl Call {
             }
             kind => return refuse(format_args!("{kind:?} is no message of an HTTP response")),
         }
-        Ok(false)
+        Ok(Pushed::Taken)
     }
 
     #[inline]
@@ -94,9 +94,8 @@ impl Call {
         self.publish(py, state)
     }
 
-    /// Returns whether the sender must wait.
     #[inline]
-    pub fn send_body(&self, message: &Message<'_>) -> PyResult<bool> {
+    pub fn send_body(&self, message: &Message<'_>) -> PyResult<Pushed> {
         let py = message.py();
         let body = message
             .get(intern!(py, "body"))?
@@ -108,6 +107,9 @@ impl Call {
         let mut is_full = false;
         if let Some(mut state) = self.expect(Stage::Body, message)? {
             let outbound = &mut state.outbound;
+            if outbound.is_full() && outbound.writers.has_quitter() {
+                return Ok(Pushed::NoRoom);
+            }
             if let Err(reason) = account(outbound, bytes.len() as u64, has_more) {
                 return refuse(reason);
             }
@@ -120,13 +122,13 @@ impl Call {
             self.publish(py, state)?;
         }
         if !has_more {
-            return Ok(false);
+            return Ok(Pushed::Taken);
         }
         if is_full {
             self.turns().flush(py)?;
             is_full = self.exchange.state.lock().outbound.is_full();
         }
-        Ok(is_full || self.must_yield(py)?)
+        Ok(Pushed::taken(is_full || self.must_yield(py)?))
     }
 
     fn send_trailers(&self, message: &Message<'_>) -> PyResult<()> {
