@@ -133,6 +133,11 @@ fn bind_one(address: SocketAddr, dual_stack: bool, backlog: u32) -> io::Result<S
     socket.set_reuse_address(true)?;
     // Accepted sockets inherit this, which saves a system call for each.
     socket.set_tcp_nodelay(true)?;
+    #[cfg(target_os = "linux")]
+    if address.ip().is_loopback() {
+        // BBR, where it is the default, would pace what goes to a proxy on this same machine.
+        _ = socket.set_tcp_congestion(b"reno");
+    }
     if address.is_ipv6() {
         socket.set_only_v6(!dual_stack)?;
     }

@@ -90,3 +90,34 @@ impl AsRawFd for Listener {
         self.as_fd().as_raw_fd()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+    use std::net::{TcpListener, TcpStream};
+
+    use socket2::SockRef;
+
+    use super::*;
+    use crate::listen::{Listen, bind};
+
+    async fn accepted_on(socket: OwnedFd) -> Stream {
+        let listener = Listener::from_fd(socket).unwrap();
+        let _client = TcpStream::connect(listener.local_address().to_string()).unwrap();
+        poll_fn(|cx| listener.poll_accept(cx)).await.unwrap().0
+    }
+
+    #[tokio::test]
+    async fn a_socket_that_another_has_bound_gets_no_delay_too() {
+        let stream = accepted_on(TcpListener::bind("127.0.0.1:0").unwrap().into()).await;
+        assert!(SockRef::from(&stream).tcp_nodelay().unwrap());
+    }
+
+    #[cfg(target_os = "linux")]
+    #[tokio::test]
+    async fn loopback_is_not_paced() {
+        let mut bound = bind(&Listen::tcp("127.0.0.1", 0)).unwrap();
+        let stream = accepted_on(bound.sockets.remove(0)).await;
+        assert!(SockRef::from(&stream).tcp_congestion().unwrap().starts_with(b"reno"));
+    }
+}

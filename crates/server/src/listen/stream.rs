@@ -21,8 +21,8 @@ const NO_SIGPIPE: SendFlags = SendFlags::empty();
 
 /// An accepted connection. Over TCP it has `TCP_NODELAY`, inherited from its listener.
 ///
-/// It is about 2% faster than tokio's streams, which ask the runtime before each write and go
-/// through libc's cancellation points.
+/// tokio's streams cost about 1% more for each request: they ask the runtime before each write, and
+/// go through libc's cancellation points.
 #[derive(Debug)]
 pub struct Stream {
     socket: AsyncFd<OwnedFd>,
