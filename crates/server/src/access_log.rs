@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use http::header::{CONTENT_LENGTH, HOST, REFERER, USER_AGENT};
+use http::header::{HOST, REFERER, USER_AGENT};
 use http::{HeaderName, HeaderValue, Method, Request, Response, Uri, Version};
 use http_body::Body;
 use pin_project_lite::pin_project;
@@ -23,6 +23,7 @@ use tracing::Level;
 use tracing::level_filters::LevelFilter;
 
 use crate::connection::UploadNews;
+use crate::extras::declared_length;
 use crate::metrics::Metrics;
 use crate::{Config, Handle, Peer, RequestBody};
 
@@ -213,8 +214,8 @@ impl Visit {
         let Some(line) = &mut self.line else { return };
         line.context = response.extensions_mut().remove();
         if self.rules.details {
-            let declared = || response.headers().get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
-            line.length = declared().or(response.body().size_hint().exact());
+            line.length =
+                declared_length(response.headers()).or(response.body().size_hint().exact());
         }
     }
 }

@@ -29,6 +29,7 @@ use self::socket::Socket;
 use self::transport::Transport;
 use self::watch::Watch;
 use crate::listen::{Address, Stream};
+use crate::reading::poll_read_with;
 use crate::tls::TlsInfo;
 use crate::{App, Config, ConnectionInfo, Handle, Peer};
 
@@ -119,7 +120,7 @@ async fn linger(socket: &mut Socket, watch: &mut Watch) {
     _ = socket.shutdown().await;
     watch.begin_linger();
     let until_closed = watch.over(|cx| {
-        while ready!(transport::poll_read_with(socket, cx, |_| {})).is_ok() {}
+        while ready!(poll_read_with(socket, cx, |_| {})).is_ok() {}
         Poll::Ready(())
     });
     _ = until_closed.await;

@@ -17,6 +17,7 @@ mod outcome;
 mod participant;
 mod peer;
 mod proxy;
+mod reading;
 mod server;
 mod siblings;
 pub mod tls;

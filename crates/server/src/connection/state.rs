@@ -67,10 +67,7 @@ impl Connection {
     }
 
     pub(super) fn set_waker(&self, waker: &Waker) {
-        let mut slot = self.waker.lock();
-        if !slot.as_ref().is_some_and(|known| known.will_wake(waker)) {
-            *slot = Some(waker.clone());
-        }
+        self.waker.lock().get_or_insert_with(|| waker.clone()).clone_from(waker);
     }
 
     /// Whether an HTTP/1 connection has written all its responses, and may take another request.

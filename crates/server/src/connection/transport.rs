@@ -1,7 +1,6 @@
 //! A socket with or without TLS, as one type, so that hyper is compiled once.
 
 use std::io::{self, IoSlice};
-use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -10,6 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_util::either::Either;
 
 use super::socket::Socket;
+use crate::reading::poll_read_with;
 use crate::tls::TlsStream;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
@@ -43,7 +43,7 @@ impl Transport {
     /// Adds to what is unread. The end of the input is an error.
     pub(super) fn poll_more(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let keep = |bytes: &[u8]| self.unread = [&self.unread, bytes].concat().into();
-        poll_read_with(&mut self.stream, cx, keep)
+        poll_read_with(&mut self.stream, cx, keep).map_ok(drop)
     }
 
     /// Reads until the first bytes tell whether they begin HTTP/2.
@@ -53,24 +53,6 @@ impl Transport {
         }
         Poll::Ready(Ok(self.unread.starts_with(HTTP2_PREFACE)))
     }
-}
-
-/// Reads into a buffer on the stack, so that a waiting connection holds none. The end of the input
-/// is an error.
-#[inline(never)]
-pub(super) fn poll_read_with(
-    stream: &mut (impl AsyncRead + Unpin),
-    cx: &mut Context<'_>,
-    take: impl FnOnce(&[u8]),
-) -> Poll<io::Result<()>> {
-    let mut space = [MaybeUninit::uninit(); 8 * 1024];
-    let mut buffer = ReadBuf::uninit(&mut space);
-    ready!(Pin::new(stream).poll_read(cx, &mut buffer))?;
-    if buffer.filled().is_empty() {
-        return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
-    }
-    take(buffer.filled());
-    Poll::Ready(Ok(()))
 }
 
 impl AsyncRead for Transport {

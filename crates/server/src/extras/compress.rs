@@ -3,9 +3,7 @@
 use std::convert::Infallible;
 
 use futures_util::FutureExt;
-use http::header::{
-    ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, ETAG,
-};
+use http::header::{ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_TYPE, ETAG};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body::Body;
 use tower::Service;
@@ -13,7 +11,7 @@ use tower_http::CompressionLevel;
 use tower_http::compression::Compression;
 use tower_http::compression::predicate::SizeAbove;
 
-use super::{BoxBody, boxed};
+use super::{BoxBody, boxed, declared_length};
 
 /// A smaller body fits one packet anyway.
 const WORTHWHILE: u64 = 500;
@@ -37,7 +35,7 @@ pub fn suits<B: Body>(accepted: &Accepted, response: &Response<B>) -> bool {
     let lowercase = |value: &HeaderValue| value.to_str().unwrap_or("").to_ascii_lowercase();
     let headers = response.headers();
     let status = response.status();
-    let declared = || headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
+    let declared = || declared_length(headers);
     let size = response.body().size_hint().exact().filter(|_| !accepted.is_head).or_else(declared);
     !(status.is_informational() || matches!(status.as_u16(), 204 | 206 | 304))
         && size.is_none_or(|size| size >= WORTHWHILE)

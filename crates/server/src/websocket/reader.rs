@@ -1,20 +1,19 @@
 //! Joins a client's frames into messages. It holds no buffer while the socket is idle.
 
 use std::io::Cursor;
-use std::mem::{self, MaybeUninit};
+use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use tokio::io::{AsyncRead, ReadBuf};
+use tokio::io::AsyncRead;
 use tokio_util::io::poll_read_buf;
 use tungstenite::protocol::frame::FrameHeader;
 use tungstenite::protocol::frame::coding::{Control, Data, OpCode};
 
 use super::{Close, Message, deflate};
+use crate::reading::{READ_SIZE, poll_read_with};
 
-/// Bytes asked for in one read. The rest of a longer frame is read straight into its message.
-const READ_SIZE: usize = 16 << 10;
 /// The most that is allocated on the word of a frame's header alone.
 const MAX_RESERVE: usize = 2 << 20;
 pub(super) const MAX_CONTROL_SIZE: usize = 125;
@@ -88,19 +87,14 @@ impl Reader {
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Close>> {
         let missing = self.frame.as_ref().map_or(0, |frame| frame.end - self.payload.len());
+        // The rest of a long frame is read straight into its message.
         let read = if missing >= READ_SIZE {
             if self.payload.len() == self.payload.capacity() {
                 self.payload.reserve_exact(missing.min(self.payload.len()));
             }
             poll_read_buf(Pin::new(io), cx, &mut (&mut self.payload).limit(missing))
         } else {
-            // On the stack, since most polls find nothing and an idle socket keeps no buffer.
-            let mut space = [MaybeUninit::uninit(); READ_SIZE];
-            let mut buffer = ReadBuf::uninit(&mut space);
-            Pin::new(io).poll_read(cx, &mut buffer).map_ok(|()| {
-                self.input.extend_from_slice(buffer.filled());
-                buffer.filled().len()
-            })
+            poll_read_with(io, cx, |bytes| self.input.extend_from_slice(bytes))
         };
         if read.is_pending() && self.input.is_empty() {
             self.input = BytesMut::new();
