@@ -10,6 +10,7 @@ mod response_body;
 mod socket;
 mod state;
 mod transport;
+mod wakes;
 mod watch;
 
 use std::net::SocketAddr;

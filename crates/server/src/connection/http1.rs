@@ -9,7 +9,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use super::front::Front;
 use super::transport::Transport;
 use super::watch::{Activity, Watch};
-use super::{Shared, linger, request_body};
+use super::{Shared, linger, request_body, wakes};
 use crate::{App, Refusal};
 
 /// With more connections than this, hyper's buffers are freed between requests. New ones cost less
@@ -32,6 +32,7 @@ impl Shared {
         watch: &mut Watch,
     ) {
         let connection = watch.connection.clone();
+        let mut waker = None;
         let ending = loop {
             if transport.unread.is_empty() {
                 match watch.over(|cx| transport.poll_more(cx)).await {
@@ -48,6 +49,8 @@ impl Shared {
             let http = builder.serve_connection(TokioIo::new(transport), front);
             let mut http = Box::new(http.with_upgrades());
             let ending = watch.over(|cx| {
+                let waker = waker.get_or_insert_with(|| wakes::holdable(cx.waker()));
+                let cx = &mut Context::from_waker(waker);
                 connection.is_polled.set(true);
                 let polled = Pin::new(&mut *http).poll(cx).map(Ending::Closed);
                 connection.is_polled.set(false);

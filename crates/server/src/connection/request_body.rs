@@ -16,6 +16,7 @@ use tokio::task;
 
 use super::patience::Patience;
 use super::state::{Connection, Flag, Open};
+use super::wakes;
 use crate::{Limits, Refusal};
 
 /// How long an HTTP/2 client has to notice an early response before its upload is reset.
@@ -117,7 +118,12 @@ impl RequestBody {
         if upload.news.awaits_continue.get() {
             return Poll::Pending;
         }
-        let frame = ready!(Pin::new(&mut upload.incoming).poll_frame(cx));
+        let (polled, waker) = wakes::hold(|| Pin::new(&mut upload.incoming).poll_frame(cx));
+        let is_small = upload.open.as_ref().is_some_and(|open| open.is_small);
+        if let Some(waker) = waker.filter(|_| !(is_small && upload.incoming.is_end_stream())) {
+            waker.wake();
+        }
+        let frame = ready!(polled);
         upload.patience.progress();
         let frame = match frame {
             Some(Ok(frame)) => frame,
