@@ -1,14 +1,17 @@
 //! Records the profile that guides release builds, from the race's workloads and the soak's traffic.
 
-use std::fs;
+mod order;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
+use std::{fs, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use tokio::time::sleep;
 
-use crate::contenders::{Contender, Feature, SERVERY};
+use crate::contenders::Feature::{AccessLog, Metrics, Tls, TwoWorkers};
+use crate::contenders::{Contender, SERVERY};
 use crate::load::PATIENCE;
 use crate::measure::Trial;
 use crate::process::Server;
@@ -32,11 +35,14 @@ pub fn run(options: &Options) -> Result<()> {
     let rustc = |question: &str| output(Command::new("rustc").args(question.split(' ')));
     let merger = Path::new(&rustc("--print target-libdir")?).with_file_name("bin/llvm-profdata");
     ensure!(merger.exists(), "llvm-profdata is missing; run `rustup component add llvm-tools`");
+    output(Command::new("valgrind").arg("--version")).context("training needs valgrind")?;
     let compiler = [crate::product::compiler_version()?, rustc("--print host-tuple")?].join("-");
 
     let rig = Rig::new(options.python.as_deref())?;
     let servery = Contender::servery(SERVERY, &rig.checkout.stage(&rig.python, PROFILE)?);
-    rig.run(exercise(&rig, &servery))?;
+    // `run` pins its thread to one CPU, and there is more to build.
+    thread::scope(|scope| scope.spawn(|| rig.run(exercise(&rig, &servery))).join())
+        .expect("the training does not panic")?;
 
     // Each server added its counts to a file in its working folder as it exited.
     let files = fs::read_dir(rig.apps())?.flatten().map(|entry| entry.path());
@@ -48,7 +54,11 @@ pub fn run(options: &Options) -> Result<()> {
         // Cargo notices a profile that changes, but not one that appears.
         output(rig.checkout.cargo(&rig.python).args(["clean", "--release"]))?;
     }
-    println!("Wrote {}", profile.display());
+    let order = profile.with_extension("order");
+    fs::write(&order, order::record(&rig)?)?;
+    // Nor does it notice what only the linker reads.
+    output(rig.checkout.cargo(&rig.python).args(["clean", "--release", "-p", "servery-asgi"]))?;
+    println!("Wrote {} and {}", profile.display(), order.display());
     Ok(())
 }
 
@@ -59,7 +69,7 @@ async fn exercise(rig: &Rig, servery: &Contender) -> Result<()> {
         Trial { rig, workload: &workload, length: LENGTH }.under_load(&server).await?;
         stop(server).await?;
     }
-    for needs in [&[Feature::AccessLog, Feature::Metrics], &[Feature::AccessLog, Feature::Tls]] {
+    for needs in [&[AccessLog, Metrics][..], &[AccessLog, Tls], &[AccessLog, TwoWorkers]] {
         let workload = Workload { app: "soak", needs, ..workloads::hello("mixed", "mixed") };
         let server = start(rig, servery, &workload).await?;
         let traffic = Traffic::start(rig, &server, workload).await?;
