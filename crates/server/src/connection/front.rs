@@ -72,10 +72,6 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for Front<S> {
             upload,
             version: head.version,
             is_head: head.method == Method::HEAD,
-            asks_to_close: match head.headers.get(CONNECTION) {
-                Some(options) => options.as_bytes().eq_ignore_ascii_case(b"close"),
-                None => head.version == Version::HTTP_10,
-            },
         };
         let reply = if let Err(refusal) = checked {
             self.shared
@@ -161,8 +157,6 @@ struct Finish {
     upload: Option<Arc<UploadNews>>,
     version: Version,
     is_head: bool,
-    /// In one of the usual ways. hyper knows the others too, and closes one packet later.
-    asks_to_close: bool,
 }
 
 impl Finish {
@@ -217,13 +211,11 @@ impl Finish {
                 && body.as_ref().is_some_and(|body| body.size_hint().exact().is_none());
             connection.is_unframed.set(is_unframed);
             let is_last = is_unframed
-                || self.asks_to_close
                 || connection.is_closing.get()
                 || connection.has_order.get()
                 || self.upload.as_ref().is_some_and(|upload| upload.awaits_continue.get());
             if is_last {
                 connection.is_closing.set(true);
-                connection.has_said_close.set(true);
                 head.headers.insert(CONNECTION, HeaderValue::from_static("close"));
             }
             if is_old && head.headers.contains_key(CONNECTION) {

@@ -82,14 +82,6 @@ impl Socket {
     }
 
     #[inline]
-    fn writer(&mut self) -> Pin<&mut Stream> {
-        if self.registration.connection.has_queued_its_last() {
-            self.stream.expect_shutdown();
-        }
-        Pin::new(&mut self.stream)
-    }
-
-    #[inline]
     fn after_write(
         &mut self,
         cx: &mut Context<'_>,
@@ -161,7 +153,7 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let result = self.writer().poll_write(cx, bytes);
+        let result = Pin::new(&mut self.stream).poll_write(cx, bytes);
         self.after_write(cx, result)
     }
 
@@ -180,7 +172,7 @@ impl AsyncWrite for Socket {
             parts.iter().for_each(|part| joined.put_slice(part));
             return self.poll_write(cx, joined.filled());
         }
-        let result = self.writer().poll_write_vectored(cx, parts);
+        let result = Pin::new(&mut self.stream).poll_write_vectored(cx, parts);
         self.after_write(cx, result)
     }
 

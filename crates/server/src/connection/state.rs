@@ -48,10 +48,8 @@ pub(crate) struct Connection {
     pub(super) is_unflushed: Flag,
     /// The response under way ends with the connection, so only a reset can say that it was cut.
     pub(super) is_unframed: Flag,
-    /// It is to take no more requests.
+    /// A response has said that it is the last.
     pub(super) is_closing: Flag,
-    /// An HTTP/1 response has said that it is the last.
-    pub(super) has_said_close: Flag,
     pub(super) is_draining: Flag,
     pub(super) is_upgraded: Flag,
     /// An HTTP/1 request's body is with its service, and hyper may hold more of it.
@@ -82,12 +80,6 @@ impl Connection {
                 || self.has_unread_input.get()
                 || self.is_closing.get()
                 || self.is_upgraded.get())
-    }
-
-    /// Whether hyper will shut the socket down as soon as it has written what it holds.
-    #[inline]
-    pub(super) fn has_queued_its_last(&self) -> bool {
-        self.has_said_close.get() && self.open.load(Relaxed) == 0 && !self.has_unread_input.get()
     }
 
     pub(super) fn upload_flag(&self, is_small: bool) -> &Flag {

@@ -1,7 +1,7 @@
 //! A waker for hyper whose wakes can be held back.
 //!
 //! hyper wakes its connection for each chunk that is taken from a request's body. After the last
-//! it has nothing to do, and that poll would cost a small upload 2% of its time.
+//! it has nothing to do, and that poll would cost a small upload over 1% of its time.
 
 use std::cell::Cell;
 use std::sync::Arc;

@@ -18,10 +18,6 @@ const NO_SIGPIPE: SendFlags = SendFlags::NOSIGNAL;
 /// There it is an option of the socket, which socket2 sets.
 #[cfg(target_vendor = "apple")]
 const NO_SIGPIPE: SendFlags = SendFlags::empty();
-#[cfg(target_os = "linux")]
-const MORE: SendFlags = SendFlags::MORE;
-#[cfg(not(target_os = "linux"))]
-const MORE: SendFlags = SendFlags::empty();
 
 /// An accepted connection. Over TCP it has `TCP_NODELAY`, inherited from its listener.
 ///
@@ -32,20 +28,13 @@ pub struct Stream {
     socket: AsyncFd<OwnedFd>,
     /// The last write found no room.
     is_full: bool,
-    flags: SendFlags,
 }
 
 impl Stream {
     /// Takes a non-blocking socket. Call it inside a runtime.
     pub(super) fn new(socket: OwnedFd) -> io::Result<Self> {
         // SAFETY: `OwnedFd` owns its descriptor, and nothing replaces it inside the `AsyncFd`.
-        let socket = unsafe { AsyncFd::register(socket) }?;
-        Ok(Self { socket, is_full: false, flags: NO_SIGPIPE })
-    }
-
-    /// Promises a shutdown right after the writes that follow, so that one packet can carry both.
-    pub(crate) fn expect_shutdown(&mut self) {
-        self.flags |= MORE;
+        Ok(Self { socket: unsafe { AsyncFd::register(socket) }?, is_full: false })
     }
 
     /// Asks the kernel; [`Listener::local_address_of`](super::Listener::local_address_of) mostly
@@ -58,7 +47,7 @@ impl Stream {
     fn poll_send(
         &mut self,
         cx: &mut Context<'_>,
-        send: impl Fn(BorrowedFd<'_>, SendFlags) -> rustix::io::Result<usize>,
+        send: impl Fn(BorrowedFd<'_>) -> rustix::io::Result<usize>,
     ) -> Poll<io::Result<usize>> {
         ready!(coop::poll_proceed(cx)).made_progress();
         loop {
@@ -66,7 +55,7 @@ impl Stream {
                 true => Some(ready!(self.socket.poll_write_ready(cx))?),
                 false => None,
             };
-            let sent = send(self.socket.as_fd(), self.flags);
+            let sent = send(self.socket.as_fd());
             self.is_full = sent == Err(Errno::AGAIN);
             if !self.is_full {
                 return Poll::Ready(Ok(sent?));
@@ -125,7 +114,7 @@ impl AsyncWrite for Stream {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.poll_send(cx, |socket, flags| send(socket, bytes, flags))
+        self.poll_send(cx, |socket| send(socket, bytes, NO_SIGPIPE))
     }
 
     fn poll_write_vectored(
@@ -133,7 +122,7 @@ impl AsyncWrite for Stream {
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.poll_send(cx, |socket, flags| sendmsg(socket, parts, &mut Default::default(), flags))
+        self.poll_send(cx, |socket| sendmsg(socket, parts, &mut Default::default(), NO_SIGPIPE))
     }
 
     fn is_write_vectored(&self) -> bool {
