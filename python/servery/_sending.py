@@ -7,7 +7,7 @@ import inspect
 import sys
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from servery._native import Ready
+from servery._native import Pushed, Ready
 
 if TYPE_CHECKING:
     from servery._native import Call, WebSocketCall
@@ -37,9 +37,14 @@ async def wait(call: Call | WebSocketCall) -> None:
     await call.writable()
 
 
-async def wait_and_send(call: Call | WebSocketCall, message: dict[str, Any]) -> None:
-    await call.writable()
-    await call(message)
+async def send_in_turn(
+    call: Call | WebSocketCall, message: dict[str, Any], line: asyncio.Lock
+) -> None:
+    async with line:
+        while (pushed := call.offer(message)) == Pushed.NoRoom:
+            await call.writable()
+    if pushed == Pushed.MustWait:
+        await call.writable()
 
 
 async def fail(error: BaseException) -> NoReturn:

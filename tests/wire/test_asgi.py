@@ -208,10 +208,10 @@ def test_the_runtime_is_the_one_under_test(server, pytestconfig):
     }
 
 
-def test_cancelling_each_send_does_not_pile_the_body_up(serve):
+def test_cancelled_sends_do_not_pile_up_and_later_ones_keep_their_order(serve):
     server = serve("basic:app")
     connection = server.connect().start("/hasty")
     server.event("hurried")
-    pieces, rest = divmod(len(connection.response().body), 1 << 16)
-    assert 0 < pieces < 500
-    assert rest == len(b"end")
+    body = connection.response().body
+    assert 0 < len(body) >> 16 < 400
+    assert body.lstrip(b"\0") == b"abc"

@@ -143,13 +143,13 @@ def test_send_waits_for_a_slow_reader_and_loses_nothing(serve):
     assert socket.closed() == (4000, "")
 
 
-def test_cancelling_each_send_does_not_pile_messages_up(serve):
+def test_cancelled_sends_do_not_pile_up_and_later_ones_keep_their_order(serve):
     server = serve("sockets:app")
     socket = WebSocket(server.connect(), "/hasty")
     server.event("hurried")
-    numbers = [int.from_bytes(body[:4]) for _, body in iter(socket.receive, (BINARY, b"end"))]
-    assert 0 < len(numbers) < 500
-    assert numbers == sorted(set(numbers))
+    assert 0 < len(list(iter(socket.receive, (BINARY, b"a")))) < 400
+    assert [socket.receive(), socket.receive()] == [(BINARY, b"b"), (BINARY, b"c")]
+    assert socket.closed() == (1000, "")
 
 
 @pytest.mark.parametrize(

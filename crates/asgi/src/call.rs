@@ -10,12 +10,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 use http::HeaderMap;
 use parking_lot::Mutex;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyDict};
 use pyo3::{intern, prelude::*};
 
 use crate::exchange::{Exchange, Stage};
 use crate::host::Host;
-use crate::sending;
+use crate::sending::{self, Pushed};
 use crate::turns::{Streak, Turns};
 use crate::waiter::Waiter;
 
@@ -24,6 +25,8 @@ use crate::waiter::Waiter;
 pub struct Call {
     pub host: Py<Host>,
     pub exchange: Arc<Exchange>,
+    /// The `asyncio.Lock` that orders its messages, once one has found no room.
+    pub line: PyOnceLock<Py<PyAny>>,
     is_head: bool,
     /// The request's map, kept for the response so that hyper gets it back for the next request.
     spare_headers: Mutex<Option<HeaderMap>>,
@@ -49,6 +52,7 @@ impl Call {
         Self {
             host,
             exchange,
+            line: PyOnceLock::new(),
             is_head,
             spare_headers,
             is_held,
@@ -173,7 +177,12 @@ impl Call {
         message: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let call = this.get();
-        sending::send(this, call.turns(), message, || call.push(message))
+        sending::send(this, call, message, || call.push(message))
+    }
+
+    /// For the sender whose turn it is in the line.
+    fn offer(&self, message: &Bound<'_, PyAny>) -> PyResult<Pushed> {
+        self.push(message)
     }
 
     pub fn writable(&self, py: Python<'_>) -> PyResult<Py<Waiter>> {

@@ -44,7 +44,7 @@ mod _native {
     #[pymodule_export]
     use crate::process::Process;
     #[pymodule_export]
-    use crate::sending::Ready;
+    use crate::sending::{Pushed, Ready};
     #[pymodule_export]
     use crate::settings::{Settings, interpret};
     #[pymodule_export]

@@ -4,7 +4,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyIterator, PyTuple};
 
-use crate::turns::Turns;
+use crate::call::Call;
 
 /// An awaitable that is ready at once, however often it is awaited.
 #[pyclass(frozen, subclass, module = "servery._native")]
@@ -25,12 +25,13 @@ impl Ready {
 }
 
 /// What became of a message.
+#[derive(PartialEq)]
+#[pyclass(frozen, eq, module = "servery._native")]
 pub enum Pushed {
     Taken,
     /// Taken, but its sender must wait for room, or let others run.
     MustWait,
-    /// Not taken. An app that cancels its waits for room has to wait before it sends, or it could
-    /// queue without end.
+    /// Not taken, since an earlier message still waits for room.
     NoRoom,
 }
 
@@ -41,26 +42,33 @@ impl Pushed {
     }
 }
 
-/// Sends with `push` now, and returns something to await.
+/// Sends with `push`, and returns something to await. `object` is `call`, or holds it.
+///
+/// A message is taken at once, and the wait for room comes after. An app that cancels that wait, or
+/// sends from several tasks, could queue without end. Once it finds no room, its messages line up.
 #[inline]
 pub fn send<'py>(
-    call: &Bound<'py, PyAny>,
-    turns: &Turns,
+    object: &Bound<'py, PyAny>,
+    call: &Call,
     message: &Bound<'py, PyAny>,
     push: impl FnOnce() -> PyResult<Pushed>,
 ) -> PyResult<Bound<'py, PyAny>> {
     static SENT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     static WAIT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let py = call.py();
+    let py = object.py();
     let helpers = || py.import("servery._sending");
-    if !turns.is_on_loop_thread() {
+    if !call.turns().is_on_loop_thread() {
         // As in `run_coroutine_threadsafe(send(message), loop)`.
-        return helpers()?.call_method1("send_later", (call, message));
+        return helpers()?.call_method1("send_later", (object, message));
     }
-    match push() {
+    match if call.line.get(py).is_some() { Ok(Pushed::NoRoom) } else { push() } {
         Ok(Pushed::Taken) => SENT.import(py, "servery._sending", "SENT").cloned(),
-        Ok(Pushed::MustWait) => WAIT.import(py, "servery._sending", "wait")?.call1((call,)),
-        Ok(Pushed::NoRoom) => helpers()?.call_method1("wait_and_send", (call, message)),
+        Ok(Pushed::MustWait) => WAIT.import(py, "servery._sending", "wait")?.call1((object,)),
+        Ok(Pushed::NoRoom) => {
+            let new_line = || py.import("asyncio")?.call_method0("Lock").map(Bound::unbind);
+            let line = call.line.get_or_try_init(py, new_line)?;
+            helpers()?.call_method1("send_in_turn", (object, message, line))
+        }
         // Raised by the `await`, so that `gather(..., return_exceptions=True)` can catch it.
         Err(error) => helpers()?.call_method1("fail", (error.into_value(py),)),
     }

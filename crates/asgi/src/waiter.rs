@@ -103,22 +103,14 @@ impl Waiter {
 pub struct Waiters(pub Vec<Py<Waiter>>);
 
 impl Waiters {
-    /// Leaves out the cancelled ones but the first, since an app that polls would pile them up. They
-    /// hold no task, so dropping them runs no Python code.
+    /// Leaves out the cancelled ones, which an app that polls would pile up. They hold no task, so
+    /// dropping them runs no Python code.
     #[inline]
     pub fn push(&mut self, waiter: Py<Waiter>) {
         // Only when full, so that many tasks can wait at a cost in proportion.
         if self.0.len() == self.0.capacity() {
-            let mut is_first = true;
-            self.0.retain(|waiter| !waiter.get().done() || std::mem::take(&mut is_first));
+            self.0.retain(|waiter| !waiter.get().done());
         }
         self.0.push(waiter);
-    }
-
-    /// Whether the oldest or the latest wait has been cancelled. Looking at all would make a burst
-    /// of senders quadratic.
-    #[inline]
-    pub fn has_quitter(&self) -> bool {
-        [self.0.first(), self.0.last()].into_iter().flatten().any(|waiter| waiter.get().done())
     }
 }

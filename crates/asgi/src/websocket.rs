@@ -91,7 +91,7 @@ impl WebSocketCall {
         if state.close.is_some() {
             return Err(disconnected());
         }
-        if state.writers.has_quitter() && !state.is_writable() {
+        if !state.is_writable() {
             return Ok(Pushed::NoRoom);
         }
         channel.queue(&mut state, data);
@@ -186,7 +186,11 @@ impl WebSocketCall {
         message: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let call = this.get();
-        sending::send(this, call.http.turns(), message, || call.push(message))
+        sending::send(this, &call.http, message, || call.push(message))
+    }
+
+    fn offer(&self, message: &Bound<'_, PyAny>) -> PyResult<Pushed> {
+        self.push(message)
     }
 
     fn writable(&self, py: Python<'_>) -> PyResult<Py<Waiter>> {

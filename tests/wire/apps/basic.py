@@ -4,7 +4,6 @@ Any other path answers with its scope, as JSON. The lifespan notes `startup` and
 """
 
 import asyncio
-import contextlib
 import os
 
 import probe
@@ -40,21 +39,24 @@ def part(body=b"", more=True):
     return {"type": "http.response.body", "body": body, "more_body": more}
 
 
-async def send_hastily(send, message):
-    """Gives up on each of 1,000 numbered pieces of 64 KiB that must wait, and then sends `end`."""
+async def send_hastily(send, message, last):
+    """Gives up on 1,000 pieces of 64 KiB, and then starts `a`, `b`, `c` and `last` together."""
     for number in range(1000):
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(0):
-                await send(message(number.to_bytes(4) * 16384))
+        sending = asyncio.create_task(send(message(bytes(1 << 16))))
+        # Every other one is cancelled before its first step.
+        if number % 2:
+            await asyncio.sleep(0)
+        sending.cancel()
+        await asyncio.wait([sending])
+    sending = asyncio.gather(*(send(message(text)) for text in (b"a", b"b", b"c")), send(last))
     probe.note("hurried")
-    await send(message(b"end"))
+    await sending
 
 
 @route
 async def hasty(_, receive, send):
     await send(start())
-    await send_hastily(send, part)
-    await send(part(more=False))
+    await send_hastily(send, part, part(more=False))
 
 
 async def read_body(receive):

@@ -107,7 +107,7 @@ impl Call {
         let mut is_full = false;
         if let Some(mut state) = self.expect(Stage::Body, message)? {
             let outbound = &mut state.outbound;
-            if outbound.is_full() && outbound.writers.has_quitter() {
+            if outbound.is_full() {
                 return Ok(Pushed::NoRoom);
             }
             if let Err(reason) = account(outbound, bytes.len() as u64, has_more) {
