@@ -53,6 +53,10 @@ def test_restart_returns_once_the_new_code_serves(serve, command, tmp_path):
     with Load(server.port, [http1, new_connections]):
         deploy(tmp_path, 2)
         assert command("restart", "shop").status == 0
+        started = [event["version"] for event in server.events if event["event"] == "startup"]
+        assert started == [1, 1, 2, 2]
+        # The last old worker has been told to stop accepting, and may not have heard yet.
+        server.event("shutdown", 2)
         assert {server.get("/who").json()["version"] for _ in range(10)} == {2}
         deploy(tmp_path, 3, FAILS)
         failed = command("restart", "shop")

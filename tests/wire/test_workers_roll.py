@@ -55,6 +55,8 @@ def test_rolls_fail_no_request_and_leak_nothing(serve, tmp_path, workers, tls):
 
     with Load(server.port, [http1, http1, new_connections, new_connections, http2], wrap) as load:
         load.reaches(1)
+        # A worker is called serving before it has taken its listener.
+        until(lambda: len({one["pid"] for found in load.answers for one in found}) == workers)
         before = open_files()
         for roll in range(1, ROLLS + 1):
             deploy(tmp_path, roll + 1)
