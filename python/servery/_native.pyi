@@ -1,5 +1,4 @@
 import asyncio
-import enum
 from collections.abc import Callable, Coroutine, Generator, Sequence
 from typing import Any, final
 
@@ -49,14 +48,7 @@ class Ready:
 class Waiter:
     def __await__(self) -> Generator[Any]: ...
 
-@final
-class Pushed(enum.Enum):
-    Taken = 0
-    MustWait = 1
-    NoRoom = 2
-
 class _Exchange:
-    def offer(self, message: dict[str, Any]) -> Pushed: ...
     def poll(self) -> dict[str, Any] | Waiter: ...
     def writable(self) -> Waiter: ...
     def finish(self) -> str | None: ...

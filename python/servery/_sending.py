@@ -7,7 +7,7 @@ import inspect
 import sys
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from servery._native import Pushed, Ready
+from servery._native import Ready
 
 if TYPE_CHECKING:
     from servery._native import Call, WebSocketCall
@@ -35,16 +35,6 @@ SENT = _Sent()
 
 async def wait(call: Call | WebSocketCall) -> None:
     await call.writable()
-
-
-async def send_in_turn(
-    call: Call | WebSocketCall, message: dict[str, Any], line: asyncio.Lock
-) -> None:
-    async with line:
-        while (pushed := call.offer(message)) == Pushed.NoRoom:
-            await call.writable()
-    if pushed == Pushed.MustWait:
-        await call.writable()
 
 
 async def fail(error: BaseException) -> NoReturn:

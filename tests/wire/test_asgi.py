@@ -208,10 +208,17 @@ def test_the_runtime_is_the_one_under_test(server, pytestconfig):
     }
 
 
-def test_cancelled_sends_do_not_pile_up_and_later_ones_keep_their_order(serve):
+def test_a_client_far_behind_an_app_that_does_not_wait_is_cut_off(serve):
     server = serve("basic:app")
     connection = server.connect().start("/hasty")
-    server.event("hurried")
-    body = connection.response().body
-    assert 0 < len(body) >> 16 < 400
-    assert body.lstrip(b"\0") == b"abc"
+    server.event("sent")
+    server.log("64 MiB behind")
+    with pytest.raises(Cut):
+        connection.response()
+
+
+def test_one_burst_may_be_larger_than_that(serve):
+    server = serve("basic:app")
+    connection = server.connect().start("/burst")
+    server.event("sent")
+    assert connection.response().body[:: 1 << 20] == bytes(range(100))

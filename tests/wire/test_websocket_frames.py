@@ -143,13 +143,16 @@ def test_send_waits_for_a_slow_reader_and_loses_nothing(serve):
     assert socket.closed() == (4000, "")
 
 
-def test_cancelled_sends_do_not_pile_up_and_later_ones_keep_their_order(serve):
+def test_a_peer_far_behind_an_app_that_does_not_wait_gets_1008(serve):
     server = serve("sockets:app")
     socket = WebSocket(server.connect(), "/hasty")
-    server.event("hurried")
-    assert 0 < len(list(iter(socket.receive, (BINARY, b"a")))) < 400
-    assert [socket.receive(), socket.receive()] == [(BINARY, b"b"), (BINARY, b"c")]
-    assert socket.closed() == (1000, "")
+    server.event("sent")
+    server.log("64 MiB behind")
+    count = 0
+    while (message := socket.receive())[0] == BINARY:
+        count += 1
+    assert 64 < count < 120
+    assert message[1][:2] == (1008).to_bytes(2)
 
 
 @pytest.mark.parametrize(

@@ -10,13 +10,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 use http::HeaderMap;
 use parking_lot::Mutex;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyDict};
 use pyo3::{intern, prelude::*};
 
+use crate::backlog::Backlog;
 use crate::exchange::{Exchange, Stage};
 use crate::host::Host;
-use crate::sending::{self, Pushed};
+use crate::sending;
 use crate::turns::{Streak, Turns};
 use crate::waiter::Waiter;
 
@@ -25,8 +25,6 @@ use crate::waiter::Waiter;
 pub struct Call {
     pub host: Py<Host>,
     pub exchange: Arc<Exchange>,
-    /// The `asyncio.Lock` that orders its messages, once one has found no room.
-    pub line: PyOnceLock<Py<PyAny>>,
     is_head: bool,
     /// The request's map, kept for the response so that hyper gets it back for the next request.
     spare_headers: Mutex<Option<HeaderMap>>,
@@ -36,6 +34,7 @@ pub struct Call {
     has_received: AtomicBool,
     has_seen_disconnect: AtomicBool,
     streak: Streak,
+    backlog: Backlog,
 }
 
 pub enum Received {
@@ -52,7 +51,6 @@ impl Call {
         Self {
             host,
             exchange,
-            line: PyOnceLock::new(),
             is_head,
             spare_headers,
             is_held,
@@ -60,6 +58,7 @@ impl Call {
             has_received,
             has_seen_disconnect,
             streak,
+            backlog: Backlog::default(),
         }
     }
 
@@ -85,6 +84,12 @@ impl Call {
     #[inline]
     pub fn is_streak_too_long(&self) -> bool {
         self.streak.is_too_long(self.turns())
+    }
+
+    /// See [`Backlog::overflows`].
+    #[inline]
+    pub fn overflows(&self, unwritten: usize, length: usize) -> bool {
+        self.backlog.overflows(self.turns().count(), unwritten, length)
     }
 
     #[inline]
@@ -177,12 +182,7 @@ impl Call {
         message: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let call = this.get();
-        sending::send(this, call, message, || call.push(message))
-    }
-
-    /// For the sender whose turn it is in the line.
-    fn offer(&self, message: &Bound<'_, PyAny>) -> PyResult<Pushed> {
-        self.push(message)
+        sending::send(this, call.turns(), message, || call.push(message))
     }
 
     pub fn writable(&self, py: Python<'_>) -> PyResult<Py<Waiter>> {

@@ -5,6 +5,7 @@
 //! between ticks (`host`, `call`, `scope`, `message`) never holds a lock while it calls Python.
 
 mod admin;
+mod backlog;
 mod call;
 mod engine;
 mod exchange;
@@ -44,7 +45,7 @@ mod _native {
     #[pymodule_export]
     use crate::process::Process;
     #[pymodule_export]
-    use crate::sending::{Pushed, Ready};
+    use crate::sending::Ready;
     #[pymodule_export]
     use crate::settings::{Settings, interpret};
     #[pymodule_export]

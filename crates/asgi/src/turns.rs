@@ -75,6 +75,11 @@ impl Turns {
         self.is_due.load(Relaxed)
     }
 
+    #[inline]
+    pub fn count(&self) -> u64 {
+        self.count.load(Relaxed)
+    }
+
     pub fn begin(&self) {
         self.is_due.store(true, Relaxed);
         self.count.fetch_add(1, Relaxed);
@@ -139,7 +144,7 @@ impl Streak {
     /// on as soon as the task suspends.
     #[inline]
     pub fn is_too_long(&self, turns: &Turns) -> bool {
-        let turn = turns.count.load(Relaxed);
+        let turn = turns.count();
         let earlier = if self.turn.load(Relaxed) == turn { self.calls.load(Relaxed) } else { 0 };
         self.turn.store(turn, Relaxed);
         self.calls.store(earlier + 1, Relaxed);

@@ -19,8 +19,10 @@ use self::channel::{Channel, State};
 pub use self::message::adapt_scope;
 use crate::call::{Call, Received};
 use crate::message::{Message, refuse};
-use crate::sending::{self, Pushed};
 use crate::waiter::Waiter;
+use crate::{backlog, sending};
+
+const POLICY_VIOLATION: u16 = 1008;
 
 create_exception!(servery, ClientDisconnected, PyOSError, "`send()` on a closed WebSocket.");
 
@@ -42,7 +44,7 @@ impl WebSocketCall {
     }
 
     #[inline]
-    fn push(&self, message: &Bound<'_, PyAny>) -> PyResult<Pushed> {
+    fn push(&self, message: &Bound<'_, PyAny>) -> PyResult<bool> {
         let message = Message::new(message)?;
         match (message.kind()?, self.channel.get()) {
             ("websocket.send", Some(channel)) => return self.send(channel, &message),
@@ -59,7 +61,7 @@ impl WebSocketCall {
                 return refuse(format_args!("the app sent '{kind}' before 'websocket.accept'"));
             }
         }
-        Ok(Pushed::Taken)
+        Ok(false)
     }
 
     fn accept(&self, message: &Message<'_>) -> PyResult<()> {
@@ -85,14 +87,18 @@ impl WebSocketCall {
         self.http.answer(message.py(), response)
     }
 
-    fn send(&self, channel: &Arc<Channel>, message: &Message<'_>) -> PyResult<Pushed> {
+    /// Returns whether the sender must wait.
+    fn send(&self, channel: &Arc<Channel>, message: &Message<'_>) -> PyResult<bool> {
         let (py, data) = (message.py(), message::data(message)?);
         let mut state = channel.lock();
         if state.close.is_some() {
             return Err(disconnected());
         }
-        if !state.is_writable() {
-            return Ok(Pushed::NoRoom);
+        if self.http.overflows(state.unwritten(), data.as_bytes().len()) {
+            drop(state);
+            backlog::report();
+            self.close(py, Close { code: POLICY_VIOLATION, reason: "too far behind".into() })?;
+            return Err(disconnected());
         }
         channel.queue(&mut state, data);
         let is_writable = state.is_writable();
@@ -100,10 +106,10 @@ impl WebSocketCall {
         if !is_writable {
             self.http.turns().flush(py)?;
             if !channel.lock().is_writable() {
-                return Ok(Pushed::MustWait);
+                return Ok(true);
             }
         }
-        self.http.must_yield(py).map(Pushed::taken)
+        self.http.must_yield(py)
     }
 
     /// Closing a closed socket does nothing, since apps do it in `finally` blocks.
@@ -186,11 +192,7 @@ impl WebSocketCall {
         message: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let call = this.get();
-        sending::send(this, &call.http, message, || call.push(message))
-    }
-
-    fn offer(&self, message: &Bound<'_, PyAny>) -> PyResult<Pushed> {
-        self.push(message)
+        sending::send(this, call.http.turns(), message, || call.push(message))
     }
 
     fn writable(&self, py: Python<'_>) -> PyResult<Py<Waiter>> {

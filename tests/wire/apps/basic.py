@@ -4,6 +4,7 @@ Any other path answers with its scope, as JSON. The lifespan notes `startup` and
 """
 
 import asyncio
+import contextlib
 import os
 
 import probe
@@ -39,24 +40,32 @@ def part(body=b"", more=True):
     return {"type": "http.response.body", "body": body, "more_body": more}
 
 
-async def send_hastily(send, message, last):
-    """Gives up on 1,000 pieces of 64 KiB, and then starts `a`, `b`, `c` and `last` together."""
-    for number in range(1000):
-        sending = asyncio.create_task(send(message(bytes(1 << 16))))
-        # Every other one is cancelled before its first step.
-        if number % 2:
+async def send_hastily(send, message):
+    """Sends 200 pieces of 1 MiB, and cancels each `send()`."""
+    with contextlib.suppress(OSError):
+        for _ in range(200):
+            sending = asyncio.create_task(send(message(bytes(1 << 20))))
             await asyncio.sleep(0)
-        sending.cancel()
-        await asyncio.wait([sending])
-    sending = asyncio.gather(*(send(message(text)) for text in (b"a", b"b", b"c")), send(last))
-    probe.note("hurried")
-    await sending
+            sending.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await sending
+    probe.note("sent")
 
 
 @route
 async def hasty(_, receive, send):
     await send(start())
-    await send_hastily(send, part, part(more=False))
+    await send_hastily(send, part)
+    await send(part(more=False))
+
+
+@route
+async def burst(_, receive, send):
+    await send(start())
+    sending = asyncio.gather(*(send(part(bytes([n]) * (1 << 20))) for n in range(100)))
+    probe.note("sent")
+    await sending
+    await send(part(more=False))
 
 
 async def read_body(receive):

@@ -110,7 +110,7 @@ async def flood(scope, receive, send):
 @route
 async def hasty(scope, receive, send):
     await send(ACCEPT)
-    await basic.send_hastily(send, data, {"type": "websocket.close"})
+    await basic.send_hastily(send, data)
 
 
 @route

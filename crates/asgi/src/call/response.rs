@@ -10,9 +10,9 @@ use parking_lot::MutexGuard;
 use pyo3::{intern, prelude::*};
 
 use super::Call;
+use crate::backlog;
 use crate::exchange::{Outbound, Stage, State};
 use crate::message::{self, Message, refuse};
-use crate::sending::Pushed;
 
 /// Room for these at once spares an HTTP/2 response's map from growing twice.
 const USUAL_HEADERS: usize = 6;
@@ -46,8 +46,9 @@ impl Call {
         if has_news { self.turns().request(py) } else { Ok(()) }
     }
 
+    /// Takes a message. Returns whether the sender must wait.
     #[inline]
-    pub(super) fn push(&self, message: &Bound<'_, PyAny>) -> PyResult<Pushed> {
+    pub(super) fn push(&self, message: &Bound<'_, PyAny>) -> PyResult<bool> {
         let message = Message::new(message)?;
         match message.kind()? {
             "http.response.start" => self.start_response(&message)?,
@@ -58,7 +59,7 @@ impl Call {
             }
             kind => return refuse(format_args!("{kind:?} is no message of an HTTP response")),
         }
-        Ok(Pushed::Taken)
+        Ok(false)
     }
 
     #[inline]
@@ -94,8 +95,9 @@ impl Call {
         self.publish(py, state)
     }
 
+    /// Returns whether the sender must wait.
     #[inline]
-    pub fn send_body(&self, message: &Message<'_>) -> PyResult<Pushed> {
+    pub fn send_body(&self, message: &Message<'_>) -> PyResult<bool> {
         let py = message.py();
         let body = message
             .get(intern!(py, "body"))?
@@ -106,10 +108,13 @@ impl Call {
         let lent = body.as_ref().and_then(message::lend);
         let mut is_full = false;
         if let Some(mut state) = self.expect(Stage::Body, message)? {
-            let outbound = &mut state.outbound;
-            if outbound.is_full() {
-                return Ok(Pushed::NoRoom);
+            if has_more && self.overflows(state.outbound.queued(), bytes.len()) {
+                self.exchange.disconnect(&mut state);
+                drop(state);
+                backlog::report();
+                return self.must_yield(py);
             }
+            let outbound = &mut state.outbound;
             if let Err(reason) = account(outbound, bytes.len() as u64, has_more) {
                 return refuse(reason);
             }
@@ -122,13 +127,13 @@ impl Call {
             self.publish(py, state)?;
         }
         if !has_more {
-            return Ok(Pushed::Taken);
+            return Ok(false);
         }
         if is_full {
             self.turns().flush(py)?;
             is_full = self.exchange.state.lock().outbound.is_full();
         }
-        Ok(Pushed::taken(is_full || self.must_yield(py)?))
+        Ok(is_full || self.must_yield(py)?)
     }
 
     fn send_trailers(&self, message: &Message<'_>) -> PyResult<()> {

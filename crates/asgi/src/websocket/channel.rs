@@ -73,8 +73,11 @@ impl State {
 
     /// Whether `send()` may return.
     pub fn is_writable(&self) -> bool {
-        let unwritten = self.socket.as_ref().map_or(self.early.size, WebSocket::unwritten);
-        unwritten <= HIGH_WATER || self.close.is_some()
+        self.unwritten() <= HIGH_WATER || self.close.is_some()
+    }
+
+    pub fn unwritten(&self) -> usize {
+        self.socket.as_ref().map_or(self.early.size, WebSocket::unwritten)
     }
 
     pub fn wake_app(&mut self, mailbox: &Mailbox) {
