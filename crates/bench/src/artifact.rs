@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::rig::Rig;
-use crate::stats::{Change, Decision, median};
+use crate::stats::{Change, Decision, median, steady_median};
 use crate::tool::output;
 use crate::workloads::{Field, Measure, Workload};
 
@@ -132,16 +132,19 @@ impl Row {
         Some(Verdict { rate, p99: Change::between(p99)?, decision: rate.decision() })
     }
 
+    /// The figure to show for one of its sides.
+    pub fn value(&self, side: &Side) -> Option<f64> {
+        let values = |side: &Side| side.samples.iter().map(|sample| sample.value).collect();
+        let (own, all): (Vec<_>, Vec<_>) = (values(side), self.sides.iter().map(values).collect());
+        if self.measure == Measure::Rate { steady_median(&own, &all) } else { median(own) }
+    }
+
     pub fn side(&self, name: &str) -> Option<&Side> {
         self.sides.iter().find(|side| side.name == name)
     }
 }
 
 impl Side {
-    pub fn value(&self) -> Option<f64> {
-        median(self.samples.iter().map(|sample| sample.value))
-    }
-
     pub fn figure(&self, pick: fn(LoadFigures) -> f64) -> Option<f64> {
         median(self.samples.iter().filter_map(|sample| sample.load.map(pick)))
     }

@@ -128,7 +128,7 @@ fn freeze(git: &Git, tree: String, artifact: Artifact) -> Result<()> {
         let side = row.sides.last()?;
         let tenths = |figure: Option<f64>| Some((figure? * 10.0).round() / 10.0);
         let figures = Figures {
-            requests_per_second: side.value()?.round(),
+            requests_per_second: row.value(side)?.round(),
             p99_us: tenths(side.figure(|load| load.p99_us))?,
             user_cpu_us: tenths(side.figure(|load| load.user_cpu_us))?,
             kernel_cpu_us: tenths(side.figure(|load| load.kernel_cpu_us))?,

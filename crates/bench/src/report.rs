@@ -84,7 +84,7 @@ mod tests {
             artifact("3.14.8", vec![one("echo", 5.0), one("tls", 6.0)]),
         ]);
         let rates =
-            |run: &Artifact| run.rows.iter().filter_map(|row| row.sides[0].value()).collect();
+            |run: &Artifact| run.rows.iter().map(|row| row.sides[0].samples[0].value).collect();
         assert_eq!(
             merged.iter().map(rates).collect::<Vec<Vec<_>>>(),
             [&[1.0][..], &[4.0], &[5.0, 6.0]]

@@ -16,6 +16,18 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     Some(upper.midpoint(sorted[(sorted.len() - 1) / 2]))
 }
 
+/// The median of `rates`, with the machine's changes of speed taken out. The speed in a trial is the
+/// geometric mean of `all` the sides' rates.
+///
+/// Plain medians can each come from another speed, and then show a lead that no trial had.
+pub fn steady_median(rates: &[f64], all: &[Vec<f64>]) -> Option<f64> {
+    let all: Vec<_> = all.iter().filter(|other| other.len() == rates.len()).collect();
+    let speed =
+        |trial: usize| (all.iter().map(|it| it[trial].ln()).sum::<f64>() / all.len() as f64).exp();
+    let shares = rates.iter().enumerate().map(|(trial, rate)| rate / speed(trial));
+    Some(median(shares)? * median((0..rates.len()).map(speed))?)
+}
+
 /// The order of the sides in a trial. Each side takes each place in turn.
 pub fn rotation(sides: usize, trial: usize) -> impl Iterator<Item = usize> {
     (0..sides).map(move |place| (place + trial) % sides)
@@ -94,6 +106,15 @@ impl Change {
 mod tests {
     use super::Decision::*;
     use super::*;
+
+    #[test]
+    fn a_change_of_speed_within_a_trial_does_not_hide_a_lead() {
+        let all =
+            [vec![120.0, 120.0, 120.0, 150.0, 150.0], vec![100.0, 100.0, 125.0, 125.0, 125.0]];
+        let [ours, theirs] = [0, 1].map(|side| steady_median(&all[side], &all).unwrap());
+        assert!((ours / theirs - 1.2).abs() < 1e-9, "{ours} and {theirs}");
+        assert!((120.0..150.0).contains(&ours));
+    }
 
     fn change(candidates: &[f64]) -> Change {
         Change::between(candidates.iter().map(|&candidate| (100.0, candidate))).unwrap()

@@ -37,7 +37,8 @@ pub fn draw(rows: &[Row], caption: &str) -> String {
 /// Fastest first.
 fn bars(row: &Row) -> Vec<(&str, f64)> {
     let servers = row.sides.iter().filter(|side| side.name != FLOOR);
-    let mut bars: Vec<_> = servers.filter_map(|it| Some((it.name.as_str(), it.value()?))).collect();
+    let mut bars: Vec<_> =
+        servers.filter_map(|it| Some((it.name.as_str(), row.value(it)?))).collect();
     bars.sort_by(|one, other| other.1.total_cmp(&one.1));
     bars
 }

@@ -70,7 +70,7 @@ fn grid(rows: &[&Row], cell: impl Fn(&Row, &Side) -> Option<String>) -> Table {
 
 fn standings(rows: &[&Row]) -> Table {
     let mut table = grid(rows, |row, side| {
-        let value = side.value()?;
+        let value = row.value(side)?;
         let text = if row.measure == Measure::Roll { value.to_string() } else { number(value) };
         let leads = side.name != FLOOR && Some(value) == best(row, &[FLOOR]);
         Some(if leads { format!("**{text}**") } else { text })
@@ -85,12 +85,12 @@ fn standings(rows: &[&Row]) -> Table {
 fn best(row: &Row, except: &[&str]) -> Option<f64> {
     let sides = row.sides.iter().filter(|side| !except.contains(&side.name.as_str()));
     let better = if row.measure == Measure::Rate { f64::max } else { f64::min };
-    sides.filter_map(Side::value).reduce(better)
+    sides.filter_map(|side| row.value(side)).reduce(better)
 }
 
 /// How many times better servery is than the best of the others.
 fn lead(row: &Row) -> Option<f64> {
-    let (ours, theirs) = (row.side(SERVERY)?.value()?, best(row, &[SERVERY, FLOOR])?);
+    let (ours, theirs) = (row.value(row.side(SERVERY)?)?, best(row, &[SERVERY, FLOOR])?);
     let times = if row.measure == Measure::Rate { ours / theirs } else { theirs / ours };
     times.is_finite().then_some(times)
 }
@@ -109,7 +109,7 @@ fn comparisons(rows: &[&Row]) -> Table {
         table.push(vec![
             row.title.clone(),
             each(&|side| side.name.clone()),
-            both(Side::value),
+            each(&|side| row.value(side).map_or(NONE.into(), number)),
             verdict.map_or(NONE.into(), |verdict| change(verdict.rate)),
             verdict.map_or(NONE.into(), |verdict| change(verdict.p99)),
             both(|side| side.figure(|load| load.user_cpu_us)),
