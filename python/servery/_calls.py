@@ -45,25 +45,27 @@ def runner(app: ASGIApp) -> Callable[[Call | WebSocketCall, Message], Coroutine[
             raise
         # `sys.exit()` in a handler too: it fails the request, not the server.
         except BaseException as error:
-            if isinstance(error, SystemExit) and os.getpid() != pid:
-                _exit_child(error.code)
-            is_cancelled = isinstance(error, asyncio.CancelledError)
-            try:
-                is_routine = isinstance(call, WebSocketCall) and call.fail(error)
-                if not (
-                    is_routine or (is_cancelled and asyncio.current_task() in _cancelled_by_us)
-                ):
-                    error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-                    _logs.exception("Exception in ASGI application", error, scope)
-            finally:
-                call.finish()
-            if is_cancelled:
+            _fail(call, scope, error, pid)
+            if isinstance(error, asyncio.CancelledError):
                 raise
         else:
             if complaint := call.finish():
                 log_error(complaint)
 
     return run
+
+
+def _fail(call: Call | WebSocketCall, scope: Message, error: BaseException, pid: int) -> None:
+    if isinstance(error, SystemExit) and os.getpid() != pid:
+        _exit_child(error.code)
+    is_cancelled = isinstance(error, asyncio.CancelledError)
+    try:
+        is_routine = isinstance(call, WebSocketCall) and call.fail(error)
+        if not (is_routine or (is_cancelled and asyncio.current_task() in _cancelled_by_us)):
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            _logs.exception("Exception in ASGI application", error, scope)
+    finally:
+        call.finish()
 
 
 def _exit_child(code: object) -> NoReturn:

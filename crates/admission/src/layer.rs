@@ -15,16 +15,42 @@ use crate::{Gate, Refusal, Ticket};
 
 /// Builds an [`Admission`].
 #[derive(Clone, Debug)]
-pub struct AdmissionLayer {
+pub struct AdmissionLayer<T = AsExtension> {
     gate: Gate,
     retry_after_seconds: u64,
-    shares_tickets: bool,
+    sharing: T,
+}
+
+/// How an admitted request learns of its ticket. Any `Fn(&mut Request<B>, &Ticket)` will do.
+pub trait ShareTicket<B> {
+    /// Called before the service gets the request.
+    fn share(&self, request: &mut Request<B>, ticket: &Ticket);
+}
+
+impl<B, F: Fn(&mut Request<B>, &Ticket)> ShareTicket<B> for F {
+    #[inline]
+    fn share(&self, request: &mut Request<B>, ticket: &Ticket) {
+        self(request, ticket);
+    }
+}
+
+/// The default [`ShareTicket`]. It does nothing until [`AdmissionLayer::share_tickets`].
+#[derive(Clone, Debug)]
+pub struct AsExtension(bool);
+
+impl<B> ShareTicket<B> for AsExtension {
+    #[inline]
+    fn share(&self, request: &mut Request<B>, ticket: &Ticket) {
+        if self.0 {
+            request.extensions_mut().insert(ticket.clone());
+        }
+    }
 }
 
 impl AdmissionLayer {
     /// Admits requests through `gate`. Refusals say `Retry-After: 5`.
     pub fn new(gate: Gate) -> Self {
-        Self { gate, retry_after_seconds: 5, shares_tickets: false }
+        Self { gate, retry_after_seconds: 5, sharing: AsExtension(false) }
     }
 
     /// Sets the `Retry-After` of a refusal, rounded up to whole seconds.
@@ -34,12 +60,17 @@ impl AdmissionLayer {
 
     /// Puts a clone of its [`Ticket`] in each request's extensions, for work that outlives the response.
     pub fn share_tickets(self) -> Self {
-        Self { shares_tickets: true, ..self }
+        Self { sharing: AsExtension(true), ..self }
+    }
+
+    /// Leaves it to `sharing` where a clone of the ticket goes. Call it last.
+    pub fn share_tickets_with<T>(self, sharing: T) -> AdmissionLayer<T> {
+        AdmissionLayer { gate: self.gate, retry_after_seconds: self.retry_after_seconds, sharing }
     }
 }
 
-impl<S> Layer<S> for AdmissionLayer {
-    type Service = Admission<S>;
+impl<S, T: Clone> Layer<S> for AdmissionLayer<T> {
+    type Service = Admission<S, T>;
 
     fn layer(&self, inner: S) -> Self::Service {
         Admission { inner, settings: self.clone() }
@@ -48,13 +79,14 @@ impl<S> Layer<S> for AdmissionLayer {
 
 /// Registers each request until its response body ends, or answers 503 without calling the service.
 #[derive(Clone, Debug)]
-pub struct Admission<S> {
+pub struct Admission<S, T = AsExtension> {
     inner: S,
-    settings: AdmissionLayer,
+    settings: AdmissionLayer<T>,
 }
 
-impl<S, B, ResBody> Service<Request<B>> for Admission<S>
+impl<S, T, B, ResBody> Service<Request<B>> for Admission<S, T>
 where
+    T: ShareTicket<B>,
     S: Service<Request<B>, Response = Response<ResBody>>,
 {
     type Response = Response<ResponseBody<ResBody>>;
@@ -69,9 +101,7 @@ where
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         let state = match self.settings.gate.try_admit(&request) {
             Ok(ticket) => {
-                if self.settings.shares_tickets {
-                    request.extensions_mut().insert(ticket.clone());
-                }
+                self.settings.sharing.share(&mut request, &ticket);
                 Decision::Admitted { future: self.inner.call(request), ticket: Some(ticket) }
             }
             Err(refusal) => Decision::Refused {

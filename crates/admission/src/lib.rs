@@ -7,6 +7,8 @@ mod state;
 mod work;
 
 pub use gate::{Gate, Refusal, Ticket, Totals};
-pub use layer::{Admission, AdmissionLayer, ResponseBody, ResponseFuture};
+pub use layer::{
+    Admission, AdmissionLayer, AsExtension, ResponseBody, ResponseFuture, ShareTicket,
+};
 pub use state::{State, StateLayer, WithState};
 pub use work::{InFlight, Work};

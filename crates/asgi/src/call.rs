@@ -18,6 +18,7 @@ use crate::exchange::{Exchange, Stage};
 use crate::host::Host;
 use crate::sending;
 use crate::turns::{Streak, Turns};
+use crate::vectorcall::{Callable, Entry};
 use crate::waiter::Waiter;
 
 /// One call of the app. It is the app's `send`, and `servery._calls` gives it a `receive`.
@@ -35,6 +36,7 @@ pub struct Call {
     has_seen_disconnect: AtomicBool,
     streak: Streak,
     backlog: Backlog,
+    entry: Entry,
 }
 
 pub enum Received {
@@ -59,6 +61,7 @@ impl Call {
             has_seen_disconnect,
             streak,
             backlog: Backlog::default(),
+            entry: Entry::of::<Self>(),
         }
     }
 
@@ -181,8 +184,7 @@ impl Call {
         this: &Bound<'py, Self>,
         message: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let call = this.get();
-        sending::send(this, call.turns(), message, || call.push(message))
+        Self::call(this, message)
     }
 
     pub fn writable(&self, py: Python<'_>) -> PyResult<Py<Waiter>> {
@@ -219,6 +221,21 @@ impl Call {
             self.host.get().release(py, self.exchange.id)?;
         }
         Ok(complaint)
+    }
+}
+
+impl Callable for Call {
+    fn entry(&self) -> &Entry {
+        &self.entry
+    }
+
+    #[inline]
+    fn call<'py>(
+        this: &Bound<'py, Self>,
+        message: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let call = this.get();
+        sending::send(this, call.turns(), message, || call.push(message))
     }
 }
 

@@ -1,6 +1,7 @@
 //! One request and its response, between the connection's task and the app's.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::task::Waker;
 
 use bytes::Bytes;
@@ -17,7 +18,7 @@ pub const HIGH_WATER: usize = 64 * 1024;
 pub struct Exchange {
     pub state: Mutex<State>,
     pub mailbox: &'static Mailbox,
-    pub peer: Peer,
+    pub peer: Arc<Peer>,
     /// The id of the request's ticket.
     pub id: usize,
 }

@@ -73,9 +73,9 @@ impl Host {
         if is_eager {
             task_options.set_item(intern!(py, "eager_start"), true)?;
         }
+        let state = Arc::<LifespanState>::default();
         Ok(Self {
             turns: Turns::new(event_loop.into_bound(py), standby)?,
-            state: Arc::default(),
             server: server.handle(),
             unstarted: Mutex::new(Some(server)),
             standby_thread: Mutex::default(),
@@ -85,7 +85,8 @@ impl Host {
             task_class: py.import("asyncio")?.getattr("Task")?.unbind(),
             task_options: task_options.unbind(),
             is_eager,
-            scopes: Mutex::new(Scopes::new(py, &settings)?),
+            scopes: Mutex::new(Scopes::new(py, &settings, state.clone())?),
+            state,
             spare_batch: Mutex::default(),
             lazy_tasks: Mutex::default(),
             settings,

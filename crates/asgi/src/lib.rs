@@ -25,6 +25,7 @@ mod standby;
 mod supervision;
 mod tls;
 mod turns;
+mod vectorcall;
 mod waiter;
 mod websocket;
 

@@ -77,7 +77,7 @@ fn relay_log_event(on_message: &Bound<'_, PyAny>, on_access: &Bound<'_, PyAny>) 
             for (field, name) in Field::ALL {
                 fields.set_item(name, String::from_utf8_lossy(access.get(field)))?;
             }
-            let Access { status, duration_us, length, .. } = access;
+            let Access { status, duration_us, length, .. } = *access;
             match context.as_ref().and_then(|context| context.0.downcast_ref::<Py<PyAny>>()) {
                 Some(context) => {
                     let arguments = (on_access, fields, status, duration_us, length);
@@ -110,7 +110,7 @@ fn log_access(fields: HashMap<String, String>, status: u16, duration_us: u64, le
     let mut access = Access::default();
     (access.status, access.duration_us, access.length) = (status, duration_us, length);
     for (field, name) in Field::ALL {
-        access.set(field, fields.get(name).map_or("", String::as_str));
+        access.set(field, fields.get(name).map_or(&[], String::as_bytes));
     }
     logs::write_access(&access);
 }

@@ -137,12 +137,21 @@ impl<'py> Message<'py> {
 
 #[inline]
 fn header(pair: &Bound<'_, PyAny>) -> PyResult<(HeaderName, HeaderValue)> {
-    let parts = match pair.cast::<PyTuple>() {
-        Ok(pair) => pair.extract(),
-        Err(_) => pair.extract::<[Bound<'_, PyAny>; 2]>().map(<(_, _)>::from),
-    };
-    let (name, value) = parts.map_err(|_| wrong_type("a header", "a pair of bytes", pair))?;
-    let (name, value) = (bytes(name, "a header's name")?, bytes(value, "a header's value")?);
+    if let Ok([name, value]) = pair.cast::<PyTuple>().map(|pair| pair.as_slice())
+        && let (Ok(name), Ok(value)) = (name.cast_exact(), value.cast_exact())
+    {
+        return checked_header(name, value);
+    }
+    let [name, value] =
+        pair.extract().map_err(|_| wrong_type("a header", "a pair of bytes", pair))?;
+    checked_header(&bytes(name, "a header's name")?, &bytes(value, "a header's value")?)
+}
+
+#[inline(always)]
+fn checked_header(
+    name: &Bound<'_, PyBytes>,
+    value: &Bound<'_, PyBytes>,
+) -> PyResult<(HeaderName, HeaderValue)> {
     let name = match name.as_bytes() {
         // Nearly every response has these two, which spares most of the parsing.
         b"content-length" => CONTENT_LENGTH,

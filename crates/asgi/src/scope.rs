@@ -5,7 +5,7 @@ mod recycled;
 
 use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use http::request::Parts;
 use http::{Method, Version};
@@ -13,8 +13,8 @@ use percent_encoding::percent_decode_str;
 use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyString, PyTuple};
 use pyo3::{intern, prelude::*};
 use servery_cli::Settings;
+use servery_server::Peer;
 use servery_server::listen::Address;
-use servery_server::{Peer, State};
 
 use self::headers::Headers;
 use self::recycled::Recycled;
@@ -49,6 +49,7 @@ pub struct Scopes {
     /// It keeps those objects of the last request that tend to repeat. All but two are immutable.
     template: Py<PyDict>,
     last: Last,
+    state: Arc<LifespanState>,
     asgi: Recycled,
     http2_extensions: Recycled,
     /// What goes before each path: `--root-path`, unless the proxy leaves that in.
@@ -97,7 +98,7 @@ impl<K: PartialEq, V> Cache<K, V> {
 }
 
 impl Scopes {
-    pub fn new(py: Python<'_>, settings: &Settings) -> PyResult<Self> {
+    pub fn new(py: Python<'_>, settings: &Settings, state: Arc<LifespanState>) -> PyResult<Self> {
         // From 2.4, Starlette stops listening for disconnects, so an idle stream would never end.
         let asgi = [("version", Some("3.0")), ("spec_version", Some("2.3"))];
         let template = KEYS.map(|key| (PyString::intern(py, key), py.None())).into_py_dict(py)?;
@@ -107,6 +108,7 @@ impl Scopes {
         Ok(Self {
             template: template.unbind(),
             last: Last::default(),
+            state,
             asgi: Recycled::new(py, "asgi", &asgi),
             http2_extensions: Recycled::new(py, "extensions", &[("http.response.trailers", None)]),
             prefix: settings.path_prefix().into(),
@@ -132,9 +134,7 @@ impl Scopes {
         if let Some(query) = head.uri.query() {
             scope.set_item(intern!(py, "query_string"), PyBytes::new(py, query.as_bytes()))?;
         }
-        if let Some(state) =
-            head.extensions.get::<State<LifespanState>>().and_then(|state| state.0.get())
-        {
+        if let Some(state) = self.state.0.get() {
             scope.set_item(intern!(py, "state"), state.bind(py).copy()?)?;
         }
         if let Some(tls) = &peer.connection.tls {

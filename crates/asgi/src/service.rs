@@ -13,7 +13,7 @@ use http::header::TE;
 use http::{Request, Response, Version};
 use http_body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
-use servery_server::{Peer, RequestBody, Ticket};
+use servery_server::RequestBody;
 use tokio::fs::File;
 use tokio::io::{AsyncReadExt, Take};
 use tokio_util::io::ReaderStream;
@@ -40,9 +40,8 @@ impl tower::Service<Request<RequestBody>> for Asgi {
 
     #[inline]
     fn call(&mut self, request: Request<RequestBody>) -> ResponseFuture {
-        let (mut head, mut body) = request.into_parts();
-        let peer = head.extensions.remove::<Peer>().expect("the server names every request's peer");
-        let ticket = head.extensions.remove::<Ticket>().expect("the server shares its tickets");
+        let (head, mut body) = request.into_parts();
+        let (peer, ticket) = body.take_for_task().expect("the server has foreign tasks");
         let id = ticket.id();
         let drops_trailers = head.version == Version::HTTP_2 && !head.headers.contains_key(TE);
         let state = Mutex::new(State::new(ticket, body.is_end_stream(), drops_trailers));

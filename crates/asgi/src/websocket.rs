@@ -19,6 +19,7 @@ use self::channel::{Channel, State};
 pub use self::message::adapt_scope;
 use crate::call::{Call, Received};
 use crate::message::{Message, refuse};
+use crate::vectorcall::{Callable, Entry};
 use crate::waiter::Waiter;
 use crate::{backlog, sending};
 
@@ -35,12 +36,14 @@ pub struct WebSocketCall {
     /// From then on.
     channel: OnceLock<Arc<Channel>>,
     has_connected: AtomicBool,
+    entry: Entry,
 }
 
 impl WebSocketCall {
     pub fn new(http: Call, handshake: Handshake) -> Self {
         let (channel, has_connected) = Default::default();
-        Self { http, handshake: Mutex::new(Some(Box::new(handshake))), channel, has_connected }
+        let handshake = Mutex::new(Some(Box::new(handshake)));
+        Self { http, handshake, channel, has_connected, entry: Entry::of::<Self>() }
     }
 
     #[inline]
@@ -191,8 +194,7 @@ impl WebSocketCall {
         this: &Bound<'py, Self>,
         message: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let call = this.get();
-        sending::send(this, call.http.turns(), message, || call.push(message))
+        Self::call(this, message)
     }
 
     fn writable(&self, py: Python<'_>) -> PyResult<Py<Waiter>> {
@@ -218,6 +220,21 @@ impl WebSocketCall {
         self.close(py, Close::NORMAL)?;
         let complaint = self.http.finish(py)?;
         Ok(complaint.map(|_| "ASGI callable returned without completing the WebSocket handshake."))
+    }
+}
+
+impl Callable for WebSocketCall {
+    fn entry(&self) -> &Entry {
+        &self.entry
+    }
+
+    #[inline]
+    fn call<'py>(
+        this: &Bound<'py, Self>,
+        message: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let call = this.get();
+        sending::send(this, call.http.turns(), message, || call.push(message))
     }
 }
 

@@ -17,6 +17,7 @@ use std::sync::{Arc, Once};
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::{Mutex, RwLock};
+use servery_server::access_log::Entry;
 
 pub use self::access::{Access, AccessFormat, Field};
 pub use self::message::{Level, Message};
@@ -35,6 +36,14 @@ struct Sink {
     messages: Output,
     access: Output,
     format: AccessFormat,
+}
+
+impl Sink {
+    #[inline]
+    fn write_access(&self, access: &Access<'_>) {
+        let Output { stream, style } = &self.access;
+        stream.write_later(|line| self.format.render(access, *style, line));
+    }
 }
 
 struct Output {
@@ -133,11 +142,22 @@ pub fn write_message(message: &Message) {
     });
 }
 
-/// Writes an access line in the sink's format, wherever events are routed.
-pub fn write_access(access: &Access) {
-    with_sink(|Sink { access: Output { stream, style }, format, .. }| {
-        stream.write_later(|line| format.render(access, *style, line));
+/// The server's access log. Passing its fields through `tracing` would cost more than writing them.
+pub fn log_entry(entry: &Entry) {
+    Access::with(entry, |access| match relay::level(true) {
+        None => {
+            _ = with_sink(|sink| (sink.level <= Level::INFO).then(|| sink.write_access(access)))
+        }
+        Some(least) if least <= Level::INFO => {
+            relay::push(relay::Event::Access(access.to_static().into(), entry.context.clone()));
+        }
+        Some(_) => {}
     });
+}
+
+/// Writes an access line in the sink's format, whatever its level and wherever events are routed.
+pub fn write_access(access: &Access<'_>) {
+    with_sink(|sink| sink.write_access(access));
 }
 
 /// Writes text that a user's own formatter has laid out, among the access lines or the messages.

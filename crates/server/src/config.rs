@@ -7,6 +7,7 @@ use http::{HeaderMap, HeaderValue, header};
 use ipnet::IpNet;
 use servery_lifespan_core::Deadlines;
 
+use crate::access_log::{Writer, trace};
 use crate::extras::StaticDir;
 use crate::tls::Tls;
 
@@ -33,8 +34,10 @@ pub struct Config {
     pub health_path: Option<String>,
     /// The `Retry-After` of a 503.
     pub retry_after: Duration,
-    /// Whether each response is a `tracing` event with the target `servery::access`.
+    /// Whether each response is logged, while the `tracing` subscriber takes the level `INFO`.
     pub access_log: bool,
+    /// Where it is logged. The default makes a `tracing` event with the target `servery::access`.
+    pub access_log_writer: Writer,
     /// Paths to leave out of the access log. One that ends in `*` is a prefix.
     pub access_log_skip: Vec<String>,
     /// What access events put before each path, such as the prefix that a proxy took off.
@@ -93,6 +96,7 @@ impl Default for Config {
             health_path: None,
             retry_after: Duration::from_secs(5),
             access_log: true,
+            access_log_writer: trace,
             access_log_skip: Vec::new(),
             access_log_prefix: String::new(),
             access_log_details: false,

@@ -10,6 +10,7 @@ pub mod extras;
 mod guards;
 mod handle;
 mod hook;
+mod length;
 pub mod listen;
 pub mod metrics;
 mod narrator;

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use http::Request;
 use tokio_util::sync::CancellationToken;
 
+use crate::RequestBody;
 use crate::listen::Address;
 use crate::tls::TlsInfo;
 
@@ -19,6 +21,13 @@ pub struct Peer {
     pub secure: bool,
     /// The connection that the request came on.
     pub connection: Arc<ConnectionInfo>,
+}
+
+impl Peer {
+    #[inline]
+    pub(crate) fn of(request: &Request<RequestBody>) -> Option<&Self> {
+        request.body().peer.as_deref().or_else(|| request.extensions().get())
+    }
 }
 
 /// What all requests on one connection have in common.

@@ -19,13 +19,14 @@ impl TrustedProxies {
         }
     }
 
-    /// Applies the headers of a request that came from a trusted peer.
+    /// The peer that a trusted proxy speaks for, unless the request has no such headers.
     #[inline]
-    pub(crate) fn apply(&self, headers: &HeaderMap, peer: &mut Peer) {
+    pub(crate) fn apply(&self, headers: &HeaderMap, proxy: &Peer) -> Option<Peer> {
         // Most requests have neither header, and this is cheaper than hashing the two names.
         if !headers.keys().any(|name| name.as_str().starts_with("x-forwarded-")) {
-            return;
+            return None;
         }
+        let mut peer = proxy.clone();
         let proto = headers.get_all(&FORWARDED_PROTO).iter().next_back();
         match proto.map(HeaderValue::as_bytes) {
             Some(b"https" | b"wss") => peer.secure = true,
@@ -44,6 +45,7 @@ impl TrustedProxies {
         if !client.is_empty() {
             peer.client = address(client);
         }
+        Some(peer)
     }
 }
 
@@ -65,10 +67,10 @@ mod tests {
     fn client(proxies: &TrustedProxies, lines: &[&[u8]]) -> Option<String> {
         let proxy = SocketAddr::from(([127, 0, 0, 1], 9));
         let connection = Arc::new(ConnectionInfo::new(Address::Tcp(proxy), None));
-        let mut peer = Peer { client: Some(proxy), secure: false, connection };
+        let peer = Peer { client: Some(proxy), secure: false, connection };
         let values = lines.iter().filter_map(|line| HeaderValue::from_bytes(line).ok());
-        proxies.apply(&values.map(|value| (FORWARDED_FOR.clone(), value)).collect(), &mut peer);
-        peer.client.map(|client| client.to_string())
+        let headers = values.map(|value| (FORWARDED_FOR.clone(), value)).collect();
+        proxies.apply(&headers, &peer).unwrap_or(peer).client.map(|client| client.to_string())
     }
 
     #[test]

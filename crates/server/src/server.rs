@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body::Body;
-use servery_admission::{AdmissionLayer, StateLayer};
+use servery_admission::{AdmissionLayer, StateLayer, Ticket};
 use servery_lifespan_core::Event;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
@@ -164,8 +164,8 @@ impl<T: Send + Sync + 'static> Server<T> {
         self
     }
 
-    /// Says that requests run as tasks of another runtime. Each request then carries a clone of its
-    /// [`Ticket`](crate::Ticket) as an extension, for its task to hold.
+    /// Says that requests run as tasks of another runtime. The service then gets each request's
+    /// peer, and a ticket for its task to hold, from [`RequestBody::take_for_task`].
     pub fn foreign_tasks(mut self, tasks: impl ForeignTasks) -> Self {
         self.parts.foreign_tasks = Some(Arc::new(tasks));
         self
@@ -184,11 +184,12 @@ impl<T: Send + Sync + 'static> Server<T> {
             readiness,
             siblings,
         } = self.parts;
-        let mut admission =
-            AdmissionLayer::new(handle.gate().clone()).retry_after(config.retry_after);
-        if foreign_tasks.is_some() {
-            admission = admission.share_tickets();
-        }
+        let has_foreign_tasks = foreign_tasks.is_some();
+        let admission = AdmissionLayer::new(handle.gate().clone())
+            .retry_after(config.retry_after)
+            .share_tickets_with(move |request: &mut Request<RequestBody>, ticket: &Ticket| {
+                request.body_mut().ticket = has_foreign_tasks.then(|| ticket.clone());
+            });
         let stack = ServiceBuilder::new()
             .layer(AccessLogLayer::new(&config, &handle))
             .layer(admission)
@@ -200,7 +201,7 @@ impl<T: Send + Sync + 'static> Server<T> {
             config.tls.clone().map(|tls| AbortOnDropHandle::new(tokio::spawn(tls.watch())));
         let scheme = announces.then_some(if config.tls.is_some() { "https" } else { "http" });
         let deadlines = config.deadlines;
-        let shared = Arc::new(Shared::new(config, handle.clone(), foreign_tasks.is_some()));
+        let shared = Arc::new(Shared::new(config, handle.clone(), has_foreign_tasks));
         let driver = Driver {
             narrator: Narrator::new(handle.clone(), deadlines, scheme),
             handle,

@@ -64,7 +64,7 @@ impl Host {
         });
 
         let tasks = Tasks { tasks: Arc::new(self.tasks.clone_ref(py).into_any()), thread, mailbox };
-        let mut server = server.state(self.state.clone()).foreign_tasks(tasks);
+        let mut server = server.foreign_tasks(tasks);
         let hooks = hooks.into_iter().map(|hook| (Role::Hook, hook));
         for (role, object) in hooks.chain(lifespan.map(|lifespan| (Role::App, lifespan))) {
             let idle_steps = object.getattr("idle_steps")?.extract()?;

@@ -13,6 +13,7 @@ use super::Host;
 use crate::call::Call;
 use crate::exchange::Exchange;
 use crate::mailbox::Work;
+use crate::vectorcall::instance;
 use crate::websocket::{self, WebSocketCall};
 
 /// What the tasks that one turn starts have in common.
@@ -102,7 +103,7 @@ impl Host {
         headers.clear();
         drop(head);
         // Made before any error is raised, since dropping it is what answers with 500.
-        let call = Bound::new(py, Call::new(this.clone().unbind(), exchange, is_head, headers))?;
+        let call = instance(py, Call::new(this.clone().unbind(), exchange, is_head, headers))?;
         host.launch(&call, call.get(), scope?, starts)
     }
 
@@ -118,7 +119,7 @@ impl Host {
         match Handshake::from_request(&mut head, &self.settings.websocket()) {
             Ok(handshake) => {
                 websocket::adapt_scope(&scope, &head, &http.exchange.peer)?;
-                let call = Bound::new(py, WebSocketCall::new(http, handshake))?;
+                let call = instance(py, WebSocketCall::new(http, handshake))?;
                 self.launch(&call, &call.get().http, scope, starts)
             }
             Err(rejection) => {

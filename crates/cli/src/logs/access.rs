@@ -1,13 +1,14 @@
 //! Access lines, and the formats that lay them out.
 
-use std::ops::Range;
+use std::borrow::Cow;
 use std::str::FromStr;
 use std::time::SystemTime;
 
-use super::escape::push_field;
-use super::{Level, Style, open_json, paint, push_number, push_timestamp};
+use http::HeaderValue;
+use servery_server::access_log::Entry;
 
-const DEFAULT: &str = r#"{level}{client} - "{request}" {status} {reason} {duration_ms}ms"#;
+use super::{Level, Style, escape, open_json, paint, push_number, push_timestamp};
+
 const COMMON: &str = r#"{client_ip} - - [{time_clf}] "{request}" {status} {length}"#;
 const COMBINED_TAIL: &str = r#" "{referer}" "{user_agent}""#;
 
@@ -45,37 +46,69 @@ impl Field {
     }
 }
 
-/// One request and its response. The fields share a buffer, which serves line after line.
+/// One request and its response, in ASCII that can neither forge nor garble a line.
 #[derive(Clone, Debug, Default)]
-pub struct Access {
-    text: Vec<u8>,
-    fields: [Range<usize>; Field::ALL.len()],
+pub struct Access<'a> {
+    fields: [Cow<'a, [u8]>; Field::ALL.len()],
     pub status: u16,
     pub duration_us: u64,
     /// The length of the response's body, if it was known at its start.
     pub length: Option<u64>,
 }
 
-impl Access {
-    /// Sets a field, percent-encoding whatever could forge or garble a line.
-    pub fn set(&mut self, field: Field, value: &str) {
-        let start = self.text.len();
-        push_field(&mut self.text, value);
-        self.fields[field as usize] = start..self.text.len();
+impl<'a> Access<'a> {
+    /// Lends `action` the text of an entry. Nothing is copied unless it needs escaping.
+    #[inline]
+    pub(super) fn with(entry: &Entry, action: impl FnOnce(&Access<'_>)) {
+        let (mut client, path) = ([0; 64], entry.path());
+        let mut access = Access {
+            status: entry.status,
+            duration_us: entry.duration.as_micros() as u64,
+            ..Access::default()
+        };
+        // These three hold only what the server wrote, or has checked.
+        for (field, text) in [
+            (Field::Client, entry.client(&mut client).unwrap_or_default()),
+            (Field::Method, entry.method.as_str().as_bytes()),
+            (Field::HttpVersion, entry.http_version().as_bytes()),
+        ] {
+            access.fields[field as usize] = text.into();
+        }
+        access.set(Field::Path, path.as_bytes());
+        entry.query().inspect(|query| access.set(Field::Query, query.as_bytes()));
+        access.set_header(Field::RequestId, &entry.request_id);
+        if let Some(details) = &entry.details {
+            access.length = details.length;
+            access.set_header(Field::Host, &details.host);
+            access.set_header(Field::Referer, &details.referer);
+            access.set_header(Field::UserAgent, &details.user_agent);
+        }
+        action(&access);
     }
 
-    /// A field as ASCII; empty if it was not set.
+    /// Sets a field, percent-encoding whatever is not safe.
+    #[inline]
+    pub fn set(&mut self, field: Field, value: &'a [u8]) {
+        self.fields[field as usize] = escape::field(value);
+    }
+
+    #[inline]
+    fn set_header(&mut self, field: Field, value: &'a Option<HeaderValue>) {
+        value.iter().for_each(|value| self.set(field, value.as_bytes()));
+    }
+
+    /// A field; empty if it was not set.
+    #[inline]
     pub fn get(&self, field: Field) -> &[u8] {
-        &self.text[self.fields[field as usize].clone()]
+        &self.fields[field as usize]
     }
 
-    pub(super) fn clear(&mut self) {
-        self.text.clear();
-        *self = Self { text: std::mem::take(&mut self.text), ..Self::default() };
+    pub(super) fn to_static(&self) -> Access<'static> {
+        Access { fields: self.fields.each_ref().map(|field| field.to_vec().into()), ..*self }
     }
 
     pub(super) fn size(&self) -> usize {
-        self.text.len()
+        self.fields.iter().map(|field| field.len()).sum()
     }
 
     fn push_target(&self, line: &mut Vec<u8>) {
@@ -124,15 +157,15 @@ impl Access {
 }
 
 /// The layout of an access line as text: `common`, `combined`, or a template with `{names}`.
-#[derive(Clone, Debug)]
+///
+/// The default has no pieces: it is written out in [`push_default`], which is a third faster.
+#[derive(Clone, Debug, Default)]
 pub struct AccessFormat(Vec<Piece>);
 
 #[derive(Clone, Debug, PartialEq)]
 enum Piece {
     Literal(String),
     Field(Field),
-    /// The request's id after a space, if it has one.
-    TrailingId,
     Level,
     Time,
     TimeClf,
@@ -159,14 +192,6 @@ const DERIVED: [(Piece, &str); 11] = [
     (Piece::Pid, "pid"),
     (Piece::Level, "level"),
 ];
-
-impl Default for AccessFormat {
-    fn default() -> Self {
-        let mut format: Self = DEFAULT.parse().expect("the default format is valid");
-        format.0.push(Piece::TrailingId);
-        format
-    }
-}
 
 impl FromStr for AccessFormat {
     type Err = String;
@@ -221,17 +246,39 @@ impl AccessFormat {
         self.0.iter().any(is_detail)
     }
 
-    pub(super) fn render(&self, access: &Access, style: Style, line: &mut Vec<u8>) {
+    pub(super) fn render(&self, access: &Access<'_>, style: Style, line: &mut Vec<u8>) {
         match style {
             Style::Json { pid } => access.push_json(line, pid),
+            _ if self.0.is_empty() => push_default(access, style, line),
             _ => self.0.iter().for_each(|piece| piece.render(access, style, line)),
         }
         line.push(b'\n');
     }
 }
 
+/// `{level}{client} - "{request}" {status} {reason} {duration_ms}ms`, and any request id.
+#[inline]
+fn push_default(access: &Access<'_>, style: Style, line: &mut Vec<u8>) {
+    Piece::Level.render(access, style, line);
+    Piece::Field(Field::Client).render(access, style, line);
+    line.extend_from_slice(b" - \"");
+    Piece::Request.render(access, style, line);
+    line.extend_from_slice(b"\" ");
+    Piece::Status.render(access, style, line);
+    line.push(b' ');
+    Piece::Reason.render(access, style, line);
+    line.push(b' ');
+    access.push_milliseconds(line);
+    line.extend_from_slice(b"ms");
+    if !access.get(Field::RequestId).is_empty() {
+        line.extend_from_slice(b" request_id=");
+        line.extend_from_slice(access.get(Field::RequestId));
+    }
+}
+
 impl Piece {
-    fn render(&self, access: &Access, style: Style, line: &mut Vec<u8>) {
+    #[inline(always)]
+    fn render(&self, access: &Access<'_>, style: Style, line: &mut Vec<u8>) {
         let or_dash = |line: &mut Vec<u8>, text: &[u8]| {
             line.extend_from_slice(if text.is_empty() { b"-" } else { text });
         };
@@ -244,11 +291,6 @@ impl Piece {
         match self {
             Self::Literal(text) => line.extend_from_slice(text.as_bytes()),
             Self::Field(field) => or_dash(line, access.get(*field)),
-            Self::TrailingId if access.get(Field::RequestId).is_empty() => {}
-            Self::TrailingId => {
-                line.extend_from_slice(b" request_id=");
-                line.extend_from_slice(access.get(Field::RequestId));
-            }
             Self::Level => Level::INFO.push_prefix(line, style),
             Self::Time => push_timestamp(line, SystemTime::now()),
             Self::TimeClf => {
@@ -288,11 +330,11 @@ mod tests {
 
     fn check(format: Result<AccessFormat, String>) -> String {
         let mut access = Access { status: 404, duration_us: 12_045, ..Access::default() };
-        access.set(Field::Client, "::1:5000");
-        access.set(Field::Method, "GET");
-        access.set(Field::Path, "/a\"b");
-        access.set(Field::Query, "c=1");
-        access.set(Field::HttpVersion, "1.1");
+        access.set(Field::Client, b"::1:5000");
+        access.set(Field::Method, b"GET");
+        access.set(Field::Path, b"/a\"b");
+        access.set(Field::Query, b"c=1");
+        access.set(Field::HttpVersion, b"1.1");
         format.map_or_else(std::convert::identity, |format| {
             let mut line = Vec::new();
             format.render(&access, Style::Plain, &mut line);

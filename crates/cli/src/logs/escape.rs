@@ -1,5 +1,6 @@
 //! Keeps other people's text from forging a line or steering a terminal.
 
+use std::borrow::Cow;
 use std::io::Write;
 
 /// Control characters, and those that break a line or reorder one in a viewer.
@@ -38,19 +39,22 @@ pub fn push_json(line: &mut Vec<u8>, text: &str) {
 }
 
 /// A field of an access line, percent-encoded into ASCII that is safe inside quotes and in JSON.
-pub fn push_field(line: &mut Vec<u8>, text: &str) {
+#[inline]
+pub fn field(text: &[u8]) -> Cow<'_, [u8]> {
     let is_plain = |byte: u8| (b' '..=b'~').contains(&byte) & (byte != b'"') & (byte != b'\\');
     // No early exit, so that the compiler checks many bytes at once.
-    if text.bytes().fold(true, |plain, byte| plain & is_plain(byte)) {
-        return line.extend_from_slice(text.as_bytes());
+    if text.iter().fold(true, |plain, &byte| plain & is_plain(byte)) {
+        return text.into();
     }
-    for byte in text.bytes() {
+    let mut escaped = Vec::new();
+    for &byte in text {
         if is_plain(byte) {
-            line.push(byte);
+            escaped.push(byte);
         } else {
-            _ = write!(line, "%{byte:02X}");
+            _ = write!(escaped, "%{byte:02X}");
         }
     }
+    escaped.into()
 }
 
 fn push_char(line: &mut Vec<u8>, character: char) {
@@ -84,6 +88,6 @@ mod tests {
     #[test]
     fn fields_are_percent_encoded() {
         let expected = "a%22b%5C%0D%0AINFO: forged%1B[2J%C2%9B%E2%80%A8%C3%A9%0D!";
-        assert_eq!(escaped(push_field), expected);
+        assert_eq!(field(HOSTILE.as_bytes()), expected.as_bytes());
     }
 }

@@ -42,7 +42,7 @@ static MESSAGE_ARRIVED: Condvar = Condvar::new();
 /// Something for the other logging system.
 pub enum Event {
     Message(Message),
-    Access(Access, Option<LogContext>),
+    Access(Box<Access<'static>>, Option<LogContext>),
 }
 
 struct Queue {

@@ -1,21 +1,15 @@
-//! Turns `tracing` events into messages and access lines. Spans are not used.
+//! Turns `tracing` events into messages. Spans are not used.
 
-use std::cell::RefCell;
 use std::fmt::Debug;
 
-use servery_server::access_log::{LogContext, TARGET};
 use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata};
 
-use super::{Access, DIVERSION, Level, Message, access, relay, with_sink};
+use super::{DIVERSION, Level, Message, relay, with_sink};
 
 pub struct Subscriber;
-
-thread_local! {
-    static ACCESS: RefCell<Access> = RefCell::default();
-}
 
 fn least_level(is_access: bool) -> Option<Level> {
     relay::level(is_access).or_else(|| with_sink(|sink| sink.level))
@@ -28,7 +22,7 @@ impl tracing::Subscriber for Subscriber {
         let is_ours = target.starts_with("servery") || target.starts_with("_native");
         !metadata.is_span()
             && (is_ours || level >= Level::ERROR)
-            && least_level(target == TARGET).is_some_and(|least| level >= least)
+            && least_level(false).is_some_and(|least| level >= least)
     }
 
     /// It spares a request the making of an access line that nobody wants.
@@ -38,17 +32,6 @@ impl tracing::Subscriber for Subscriber {
     }
 
     fn event(&self, event: &Event<'_>) {
-        if event.metadata().target() == TARGET {
-            return ACCESS.with_borrow_mut(|access| {
-                access.clear();
-                event.record(access);
-                if relay::level(true).is_none() {
-                    return super::write_access(access);
-                }
-                let context = LogContext::current();
-                relay::push(relay::Event::Access(access.clone(), context));
-            });
-        }
         let mut message = Message::new(Level::from(*event.metadata().level()), String::new());
         event.record(&mut message);
         if let Some(divert) = DIVERSION.read().as_ref().filter(|_| message.level == Level::ERROR) {
@@ -73,25 +56,6 @@ impl tracing::Subscriber for Subscriber {
     fn enter(&self, _: &Id) {}
 
     fn exit(&self, _: &Id) {}
-}
-
-impl Visit for Access {
-    fn record_str(&mut self, field: &Field, value: &str) {
-        if let Some(field) = access::Field::named(field.name()) {
-            self.set(field, value);
-        }
-    }
-
-    fn record_u64(&mut self, field: &Field, value: u64) {
-        match field.name() {
-            "status" => self.status = value as u16,
-            "duration_us" => self.duration_us = value,
-            "length" => self.length = Some(value),
-            _ => {}
-        }
-    }
-
-    fn record_debug(&mut self, _: &Field, _: &dyn Debug) {}
 }
 
 impl Visit for Message {

@@ -7,7 +7,7 @@ use servery_server::tls::{ClientAuth, Tls, TlsFiles};
 use servery_server::{Config, Deadlines, Limits, TrustedProxies, websocket};
 
 use super::{ClientCertificates, LogFormat, Settings, SettingsError, kinds};
-use crate::logs::AccessFormat;
+use crate::logs::{AccessFormat, log_entry};
 
 impl Settings {
     /// The server's share of the settings. This reads the TLS files.
@@ -32,6 +32,7 @@ impl Settings {
             health_path: self.health_path.clone(),
             retry_after: self.retry_after,
             access_log: self.access_log,
+            access_log_writer: log_entry,
             access_log_skip: self.access_log_skip.clone(),
             access_log_prefix: self.path_prefix().into(),
             access_log_details: self.log_format == LogFormat::Json

@@ -25,7 +25,7 @@ pub(super) struct Front<S> {
     stack: RefCell<S>,
     shared: Arc<Shared>,
     connection: Arc<Connection>,
-    peer: Peer,
+    peer: Arc<Peer>,
     trusts_peer: bool,
     retires_at: Option<Instant>,
 }
@@ -46,7 +46,7 @@ impl<S> Front<S> {
             retires_at: age.map(|age| Instant::now() + age.into()),
             shared,
             connection,
-            peer,
+            peer: peer.into(),
         }
     }
 }
@@ -66,7 +66,7 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for Front<S> {
         }
         let checked = guards::check(&request, &config.limits, &self.peer.connection);
         let (mut head, incoming) = request.into_parts();
-        let (body, upload) = RequestBody::new(&head, incoming, &config.limits, connection);
+        let (mut body, upload) = RequestBody::new(&head, incoming, &config.limits, connection);
         let finish = Finish {
             open: connection.open(),
             upload,
@@ -86,11 +86,15 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for Front<S> {
             };
             Reply::Health { status, text }
         } else {
-            let mut peer = self.peer.clone();
-            if self.trusts_peer {
-                config.trusted_proxies.apply(&head.headers, &mut peer);
+            let proxied = match self.trusts_peer {
+                true => config.trusted_proxies.apply(&head.headers, &self.peer),
+                false => None,
+            };
+            if self.shared.has_foreign_tasks {
+                body.peer = Some(proxied.map_or_else(|| self.peer.clone(), Arc::new));
+            } else {
+                head.extensions.insert(proxied.unwrap_or_else(|| Peer::clone(&self.peer)));
             }
-            head.extensions.insert(peer);
             let request = Request::from_parts(head, body);
             let mut stack = self.stack.borrow_mut();
             // Nearly every service is always ready, and is spared a clone for each request.

@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -17,7 +17,7 @@ use tokio::task;
 use super::patience::Patience;
 use super::state::{Connection, Flag, Open};
 use super::wakes;
-use crate::{Limits, Refusal};
+use crate::{Limits, Peer, Refusal, Ticket};
 
 /// How long an HTTP/2 client has to notice an early response before its upload is reset.
 const RESET_DELAY: Duration = Duration::from_secs(1);
@@ -28,7 +28,12 @@ type Polled = Poll<Option<Result<Frame<Bytes>, Refusal>>>;
 
 /// The body of a request. When it fails before the response has begun, the server answers.
 #[derive(Debug, Default)]
-pub struct RequestBody(Option<Box<Upload>>);
+pub struct RequestBody {
+    upload: Option<Box<Upload>>,
+    /// These two are for a foreign task. As extensions they would cost it four allocations.
+    pub(crate) peer: Option<Arc<Peer>>,
+    pub(crate) ticket: Option<Ticket>,
+}
 
 #[derive(Debug)]
 struct Upload {
@@ -88,7 +93,7 @@ impl RequestBody {
         connection: &Arc<Connection>,
     ) -> (Self, Option<Arc<UploadNews>>) {
         if incoming.is_end_stream() {
-            return (Self(None), None);
+            return (Self::default(), None);
         }
         let news = Arc::<UploadNews>::default();
         news.awaits_continue
@@ -103,33 +108,44 @@ impl RequestBody {
             progress_timeout: limits.progress_timeout,
             patience: Patience::default(),
         };
-        (Self(Some(Box::new(upload))), Some(news))
+        (Self { upload: Some(Box::new(upload)), peer: None, ticket: None }, Some(news))
+    }
+
+    /// The request's peer, and a clone of its ticket for its task to hold. They are here, once, if
+    /// the server has [`foreign_tasks`](crate::Server::foreign_tasks).
+    #[inline]
+    pub fn take_for_task(&mut self) -> Option<(Arc<Peer>, Ticket)> {
+        self.peer.take().zip(self.ticket.take())
     }
 
     #[inline]
     pub(crate) fn news(&self) -> Option<Arc<UploadNews>> {
-        self.0.as_ref().map(|upload| upload.news.clone())
+        self.upload.as_ref().map(|upload| upload.news.clone())
     }
 
     /// Reads on behalf of an app that has not asked yet: this neither sends `100 Continue` nor
     /// runs the progress timeout.
     pub fn poll_ahead(&mut self, cx: &mut Context<'_>) -> Polled {
-        let Some(upload) = &mut self.0 else { return Poll::Ready(None) };
+        let Some(upload) = &mut self.upload else { return Poll::Ready(None) };
         if upload.news.awaits_continue.get() {
             return Poll::Pending;
         }
-        let (polled, waker) = wakes::hold(|| Pin::new(&mut upload.incoming).poll_frame(cx));
-        let is_small = upload.open.as_ref().is_some_and(|open| open.is_small);
-        if let Some(waker) = waker.filter(|_| !(is_small && upload.incoming.is_end_stream())) {
-            waker.wake();
-        }
+        let incoming = &mut upload.incoming;
+        let polled = match upload.open.as_ref().is_some_and(|open| open.is_small) {
+            true => {
+                let (polled, waker) = wakes::hold(|| Pin::new(&mut *incoming).poll_frame(cx));
+                waker.filter(|_| !incoming.is_end_stream()).into_iter().for_each(Waker::wake);
+                polled
+            }
+            false => Pin::new(incoming).poll_frame(cx),
+        };
         let frame = ready!(polled);
         upload.patience.progress();
         let frame = match frame {
             Some(Ok(frame)) => frame,
             Some(Err(_)) => return upload.refuse(Refusal::BrokenBody),
             None => {
-                self.0 = None;
+                self.upload = None;
                 return Poll::Ready(None);
             }
         };
@@ -139,7 +155,7 @@ impl RequestBody {
         };
         upload.allowance = allowance;
         if upload.incoming.is_end_stream() {
-            self.0 = None;
+            self.upload = None;
         }
         Poll::Ready(Some(Ok(frame)))
     }
@@ -156,10 +172,10 @@ impl Body for RequestBody {
     type Error = Refusal;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
-        if let Some(upload) = &self.0 {
+        if let Some(upload) = &self.upload {
             upload.news.awaits_continue.set(false);
         }
-        match (self.poll_ahead(cx), &mut self.0) {
+        match (self.poll_ahead(cx), &mut self.upload) {
             (Poll::Pending, Some(upload)) => {
                 ready!(upload.patience.poll_expired(cx, upload.progress_timeout));
                 upload.refuse(Refusal::SlowBody)
@@ -169,11 +185,11 @@ impl Body for RequestBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.is_none()
+        self.upload.is_none()
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.0.as_ref().map_or(SizeHint::with_exact(0), |upload| upload.incoming.size_hint())
+        self.upload.as_ref().map_or(SizeHint::with_exact(0), |upload| upload.incoming.size_hint())
     }
 }
 
@@ -181,7 +197,7 @@ impl Drop for RequestBody {
     /// hyper would close the connection unannounced, failing the client's next request.
     #[inline]
     fn drop(&mut self) {
-        let Some(upload) = self.0.take() else { return };
+        let Some(upload) = self.upload.take() else { return };
         let Some(Uploading { open: Some(Open(connection)), .. }) = &upload.open else {
             return delay_reset(upload.incoming);
         };

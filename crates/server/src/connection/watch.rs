@@ -130,8 +130,13 @@ impl Watch {
         if self.armed_for.is_none() {
             self.connection.set_waker(cx.waker());
         }
-        let now = Instant::now();
         let seen = (self.activity(), self.connection.advances.get());
+        if seen.0 == Activity::Busy && !self.connection.has_order.get() {
+            // It has no deadline, so the clock can wait for whatever comes next.
+            self.seen = seen;
+            return Poll::Pending;
+        }
+        let now = Instant::now();
         if std::mem::replace(&mut self.seen, seen) != seen {
             self.since = now;
         }

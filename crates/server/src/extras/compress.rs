@@ -11,7 +11,8 @@ use tower_http::CompressionLevel;
 use tower_http::compression::Compression;
 use tower_http::compression::predicate::SizeAbove;
 
-use super::{BoxBody, boxed, declared_length};
+use super::{BoxBody, boxed};
+use crate::length::declared_length;
 
 /// A smaller body fits one packet anyway.
 const WORTHWHILE: u64 = 500;
