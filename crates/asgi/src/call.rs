@@ -9,13 +9,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use http::HeaderMap;
-use parking_lot::Mutex;
 use pyo3::types::{PyBytes, PyDict};
 use pyo3::{intern, prelude::*};
 
 use crate::backlog::Backlog;
 use crate::exchange::{Exchange, Stage};
 use crate::host::Host;
+use crate::lock::Lock;
 use crate::sending;
 use crate::turns::{Streak, Turns};
 use crate::vectorcall::{Callable, Entry};
@@ -28,7 +28,7 @@ pub struct Call {
     pub exchange: Arc<Exchange>,
     is_head: bool,
     /// The request's map, kept for the response so that hyper gets it back for the next request.
-    spare_headers: Mutex<Option<HeaderMap>>,
+    spare_headers: Lock<Option<HeaderMap>>,
     /// Whether the host holds the task, which it need not when that ends without suspending.
     is_held: AtomicBool,
     is_finished: AtomicBool,
@@ -49,7 +49,7 @@ impl Call {
     #[inline]
     pub fn new(host: Py<Host>, exchange: Arc<Exchange>, is_head: bool, spare: HeaderMap) -> Self {
         let (is_held, is_finished, has_received, has_seen_disconnect, streak) = Default::default();
-        let spare_headers = Mutex::new(Some(spare));
+        let spare_headers = Lock::new(Some(spare));
         Self {
             host,
             exchange,

@@ -6,9 +6,9 @@ use std::task::Waker;
 
 use bytes::Bytes;
 use http::{HeaderMap, Response};
-use parking_lot::Mutex;
 use servery_server::{Orphan, Peer, Ticket};
 
+use crate::lock::Lock;
 use crate::mailbox::Mailbox;
 use crate::waiter::Waiters;
 
@@ -16,7 +16,7 @@ use crate::waiter::Waiters;
 pub const HIGH_WATER: usize = 64 * 1024;
 
 pub struct Exchange {
-    pub state: Mutex<State>,
+    pub state: Lock<State>,
     pub mailbox: &'static Mailbox,
     pub peer: Arc<Peer>,
     /// The id of the request's ticket.

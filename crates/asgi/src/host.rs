@@ -18,6 +18,7 @@ use servery_server::{Handle, Leave, Server};
 
 pub use self::launch::Outcome;
 use crate::engine::Engine;
+use crate::lock::Lock;
 use crate::mailbox::Work;
 use crate::process::Process;
 use crate::scope::{LifespanState, Scopes};
@@ -45,7 +46,7 @@ pub struct Host {
     is_eager: bool,
     /// Those that the last turn made.
     lazy_tasks: Mutex<Vec<turn::LazyTask>>,
-    scopes: Mutex<Scopes>,
+    scopes: Lock<Scopes>,
     /// The last batch's allocation, for the inbox to use next.
     spare_batch: Mutex<Vec<Work>>,
 }
@@ -85,7 +86,7 @@ impl Host {
             task_class: py.import("asyncio")?.getattr("Task")?.unbind(),
             task_options: task_options.unbind(),
             is_eager,
-            scopes: Mutex::new(Scopes::new(py, &settings, state.clone())?),
+            scopes: Lock::new(Scopes::new(py, &settings, state.clone())?),
             state,
             spare_batch: Mutex::default(),
             lazy_tasks: Mutex::default(),

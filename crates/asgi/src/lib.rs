@@ -11,6 +11,7 @@ mod engine;
 mod exchange;
 mod host;
 mod lifespan;
+mod lock;
 mod logs;
 mod mailbox;
 mod memory;

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use http::request::Parts;
-use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::exchange::Exchange;
+use crate::lock::Lock;
 use crate::waiter::{Waiter, Waiters};
 
 /// Something for the loop thread to do in its next turn.
@@ -23,9 +23,9 @@ pub enum Work {
 #[derive(Default)]
 pub struct Mailbox {
     /// For Python. Whoever ran the tick that filled it sees to a turn.
-    pub inbox: Mutex<Vec<Work>>,
+    pub inbox: Lock<Vec<Work>>,
     /// Tasks with news from Python. Waking them inside a tick saves a system call each.
-    pub outbox: Mutex<Vec<Waker>>,
+    pub outbox: Lock<Vec<Waker>>,
 }
 
 impl Mailbox {

@@ -12,13 +12,13 @@ use futures_util::Stream;
 use http::header::TE;
 use http::{Request, Response, Version};
 use http_body::{Body, Frame, SizeHint};
-use parking_lot::Mutex;
 use servery_server::RequestBody;
 use tokio::fs::File;
 use tokio::io::{AsyncReadExt, Take};
 use tokio_util::io::ReaderStream;
 
 use crate::exchange::{Exchange, HIGH_WATER, Stage, State};
+use crate::lock::Lock;
 use crate::mailbox::{Mailbox, Work};
 
 const FILE_CHUNK: usize = 256 * 1024;
@@ -44,7 +44,7 @@ impl tower::Service<Request<RequestBody>> for Asgi {
         let (peer, ticket) = body.take_for_task().expect("the server has foreign tasks");
         let id = ticket.id();
         let drops_trailers = head.version == Version::HTTP_2 && !head.headers.contains_key(TE);
-        let state = Mutex::new(State::new(ticket, body.is_end_stream(), drops_trailers));
+        let state = Lock::new(State::new(ticket, body.is_end_stream(), drops_trailers));
         let exchange = Arc::new(Exchange { state, mailbox: self.0, peer, id });
         if head.version == Version::HTTP_2 && !body.is_end_stream() {
             // The stream is first polled after the app has started, which would find no body.

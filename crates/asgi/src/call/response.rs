@@ -6,12 +6,12 @@ use std::path::PathBuf;
 
 use http::header::{CONNECTION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
-use parking_lot::MutexGuard;
 use pyo3::{intern, prelude::*};
 
 use super::Call;
 use crate::backlog;
 use crate::exchange::{Outbound, Stage, State};
+use crate::lock::Locked;
 use crate::message::{self, Message, refuse};
 
 /// Room for these at once spares an HTTP/2 response's map from growing twice.
@@ -20,11 +20,7 @@ const USUAL_HEADERS: usize = 6;
 impl Call {
     /// Locks the exchange if a message of this kind is due. `None` if the client has gone.
     #[inline]
-    fn expect(
-        &self,
-        stage: Stage,
-        message: &Message<'_>,
-    ) -> PyResult<Option<MutexGuard<'_, State>>> {
+    fn expect(&self, stage: Stage, message: &Message<'_>) -> PyResult<Option<Locked<'_, State>>> {
         let state = self.exchange.state.lock();
         if state.is_gone || state.outbound.stage == stage {
             return Ok((!state.is_gone).then_some(state));
@@ -40,7 +36,7 @@ impl Call {
     }
 
     #[inline]
-    pub(super) fn publish(&self, py: Python<'_>, mut state: MutexGuard<'_, State>) -> PyResult<()> {
+    pub(super) fn publish(&self, py: Python<'_>, mut state: Locked<'_, State>) -> PyResult<()> {
         let has_news = self.exchange.publish(&mut state);
         drop(state);
         if has_news { self.turns().request(py) } else { Ok(()) }
