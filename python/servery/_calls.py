@@ -6,17 +6,18 @@ import asyncio
 import os
 import sys
 import weakref
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from servery import _logs, _sending
 from servery._native import Call, WebSocketCall, log_error
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Coroutine
-
     from servery._importer import ASGIApp
 
 Message = dict[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Runner = Callable[[Message, Receive, Call | WebSocketCall], Coroutine[Any, Any, None]]
 
 _cancelled_by_us: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
 
@@ -29,18 +30,17 @@ async def receive(call: Call | WebSocketCall) -> Message:
     return polled
 
 
-Call.receive = WebSocketCall.receive = receive  # type: ignore[method-assign, assignment]
 _sending.mark_as_async(Call)
 _sending.mark_as_async(WebSocketCall)
 
 
-def runner(app: ASGIApp) -> Callable[[Call | WebSocketCall, Message], Coroutine[Any, Any, None]]:
+def runner(app: ASGIApp) -> Runner:
     """The function whose coroutine is a request's task."""
     pid = os.getpid()
 
-    async def run(call: Call | WebSocketCall, scope: Message) -> None:
+    async def run(scope: Message, receive: Receive, call: Call | WebSocketCall) -> None:
         try:
-            await app(scope, call.receive, call)
+            await app(scope, receive, call)
         except GeneratorExit:
             raise
         # `sys.exit()` in a handler too: it fails the request, not the server.

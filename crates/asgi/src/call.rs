@@ -69,7 +69,12 @@ impl Call {
     #[inline]
     pub fn hold(&self) -> bool {
         self.is_held.store(true, Relaxed);
-        !self.is_finished.load(Relaxed)
+        !self.is_finished()
+    }
+
+    #[inline]
+    pub fn is_finished(&self) -> bool {
+        self.is_finished.load(Relaxed)
     }
 
     #[inline]

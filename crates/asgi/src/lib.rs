@@ -7,6 +7,7 @@
 mod admin;
 mod backlog;
 mod call;
+mod cursor;
 mod engine;
 mod exchange;
 mod host;
@@ -17,6 +18,7 @@ mod mailbox;
 mod memory;
 mod message;
 mod process;
+mod receiving;
 mod scope;
 mod sending;
 mod service;

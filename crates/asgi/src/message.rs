@@ -11,6 +11,8 @@ use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyDict, PyList, PyMapping, PyMemoryView, PyString, PyTuple};
 use pyo3::{intern, prelude::*};
 
+use crate::cursor::Cursor;
+
 /// Larger bodies are lent to the connection instead of copied.
 const COPY_LIMIT: usize = 16 * 1024;
 /// Most responses have one of these, which need neither a check nor a copy.
@@ -26,6 +28,7 @@ pub struct Message<'py> {
     kind: Bound<'py, PyString>,
     /// Keys that have not been read. At zero, any other key is known to be missing.
     unread: Cell<usize>,
+    cursor: Cursor,
 }
 
 /// The error for a message that is wrong at this point, or wrong in itself.
@@ -54,13 +57,14 @@ impl<'py> Message<'py> {
                 fields
             }
         };
-        let Some(kind) = fields.get_item(intern!(message.py(), "type"))? else {
+        let cursor = Cursor::default();
+        let Some(kind) = find(&fields, &cursor, intern!(message.py(), "type"))? else {
             return refuse("an ASGI message needs a 'type'");
         };
         let kind = kind
             .cast_into()
             .map_err(|error| wrong_type("a message's type", "str", &error.into_inner()))?;
-        Ok(Self { unread: Cell::new(fields.len() - 1), fields, kind })
+        Ok(Self { unread: Cell::new(fields.len() - 1), fields, kind, cursor })
     }
 
     #[inline]
@@ -79,7 +83,7 @@ impl<'py> Message<'py> {
         if self.unread.get() == 0 {
             return Ok(None);
         }
-        let value = self.fields.get_item(key)?;
+        let value = find(&self.fields, &self.cursor, key)?;
         self.unread.set(self.unread.get() - usize::from(value.is_some()));
         Ok(value.filter(|value| !value.is_none()))
     }
@@ -133,6 +137,16 @@ impl<'py> Message<'py> {
         }
         Ok(length)
     }
+}
+
+/// Apps write their keys as literals, in the order in which they are read.
+#[inline(always)]
+fn find<'py>(
+    fields: &Bound<'py, PyDict>,
+    cursor: &Cursor,
+    key: &Bound<'py, PyString>,
+) -> PyResult<Option<Bound<'py, PyAny>>> {
+    cursor.next_if(fields, key).map_or_else(|| fields.get_item(key), |value| Ok(Some(value)))
 }
 
 #[inline]

@@ -65,7 +65,7 @@ pub fn run(options: &Options) -> Result<()> {
 
     let mut rows = Vec::new();
     let mut losses = Vec::new();
-    rig.run(async {
+    rig.run(async || {
         let mut runner = Runner::new(&rig, options.schedule(5, 5.0, true));
         for workload in &chosen {
             let entrants = sides.clone().map(|side| side.entrant(workload));

@@ -26,7 +26,7 @@ pub fn run(options: &Options) -> Result<()> {
     let path = options.artifact_path(&rig, "race");
     eprintln!("writing each row to {}", path.display());
 
-    rig.run(async {
+    rig.run(async || {
         let mut runner = Runner::new(&rig, options.schedule(3, 1.0, options.restart));
         for workload in &chosen {
             let entrants = entrants(workload, &servery, &rivals, &layers);

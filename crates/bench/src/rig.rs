@@ -1,9 +1,10 @@
 //! What every run shares: the CPUs, the virtualenv, and a scratch folder with the apps.
 
-use std::fs;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use core_affinity::CoreId;
@@ -92,8 +93,13 @@ impl Rig {
         Ok(tempfile::Builder::new().append(true).tempfile_in(&self.scratch)?)
     }
 
-    /// Runs `work` with every thread kept off the server's CPU. Build first: children inherit that.
-    pub fn run<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+    /// Runs `work` on threads of its own, which are kept off the server's CPU, as its children are.
+    pub fn run<T: Send>(&self, work: impl AsyncFnOnce() -> Result<T> + Send) -> Result<T> {
+        thread::scope(|scope| scope.spawn(|| self.run_pinned(work())).join())
+            .unwrap_or_else(|panic| resume_unwind(panic))
+    }
+
+    fn run_pinned<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let cpus = self.client_cpus.clone();
         core_affinity::set_for_current(cpus[0]);
         let started = AtomicUsize::new(0);

@@ -42,7 +42,7 @@ struct Subject {
 pub fn run(options: &Options) -> Result<()> {
     let rig = Rig::new(options.python.as_deref())?;
     let servery = Contender::servery(SERVERY, &product::working(&rig)?);
-    let faults = rig.run(async {
+    let faults = rig.run(async || {
         let mut subjects = [
             Subject::start(&rig, &servery, "cleartext", &[]).await?,
             Subject::start(&rig, &servery, "TLS", &[Feature::Tls]).await?,

@@ -2,16 +2,16 @@
 
 mod order;
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
-use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use tokio::time::sleep;
 
 use crate::contenders::Feature::{AccessLog, Metrics, Tls, TwoWorkers};
-use crate::contenders::{Contender, SERVERY};
+use crate::contenders::{Contender, Launch, SERVERY};
 use crate::load::PATIENCE;
 use crate::measure::Trial;
 use crate::process::Server;
@@ -26,9 +26,10 @@ const LENGTH: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The interpreter [default: the active virtualenv's, or python3]
+    /// An interpreter (repeatable); the first sets the order of functions [default: the active
+    /// virtualenv's, or python3]
     #[arg(long, value_name = "PATH")]
-    python: Option<PathBuf>,
+    python: Vec<PathBuf>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -38,15 +39,19 @@ pub fn run(options: &Options) -> Result<()> {
     output(Command::new("valgrind").arg("--version")).context("training needs valgrind")?;
     let compiler = [crate::product::compiler_version()?, rustc("--print host-tuple")?].join("-");
 
-    let rig = Rig::new(options.python.as_deref())?;
-    let servery = Contender::servery(SERVERY, &rig.checkout.stage(&rig.python, PROFILE)?);
-    // `run` pins its thread to one CPU, and there is more to build.
-    thread::scope(|scope| scope.spawn(|| rig.run(exercise(&rig, &servery))).join())
-        .expect("the training does not panic")?;
+    // The code that handles Python's objects differs between versions, and each needs its counts.
+    let rig = Rig::new(options.python.first().map(PathBuf::as_path))?;
+    let others = options.python.iter().skip(1).map(|python| Rig::new(Some(python)));
+    let others = others.collect::<Result<Vec<_>>>()?;
+    let mut counts = Vec::new();
+    for rig in others.iter().chain([&rig]) {
+        let servery = Contender::servery(SERVERY, &rig.checkout.stage(&rig.python, PROFILE)?);
+        rig.run(async || exercise(rig, &servery).await)?;
+        // Each server added its counts to a file in its working folder as it exited.
+        let files = fs::read_dir(rig.apps())?.flatten().map(|entry| entry.path());
+        counts.extend(files.filter(|path| path.extension().is_some_and(|kind| kind == "profraw")));
+    }
 
-    // Each server added its counts to a file in its working folder as it exited.
-    let files = fs::read_dir(rig.apps())?.flatten().map(|entry| entry.path());
-    let counts = files.filter(|path| path.extension().is_some_and(|kind| kind == "profraw"));
     let profile = rig.checkout.root.join(format!(".cargo/pgo/{compiler}.profdata"));
     let is_first = !profile.exists();
     output(Command::new(merger).args(["merge", "--sparse", "-o"]).arg(&profile).args(counts))?;
@@ -65,13 +70,11 @@ pub fn run(options: &Options) -> Result<()> {
 async fn exercise(rig: &Rig, servery: &Contender) -> Result<()> {
     let is_traffic = |it: &Workload| it.field == Field::Peers && it.measure == Measure::Rate;
     for workload in workloads::all().into_iter().filter(is_traffic) {
-        let server = start(rig, servery, &workload).await?;
-        Trial { rig, workload: &workload, length: LENGTH }.under_load(&server).await?;
-        stop(server).await?;
+        load(rig, &launch(servery, &workload)?, &workload, LENGTH).await?;
     }
     for needs in [&[AccessLog, Metrics][..], &[AccessLog, Tls], &[AccessLog, TwoWorkers]] {
         let workload = Workload { app: "soak", needs, ..workloads::hello("mixed", "mixed") };
-        let server = start(rig, servery, &workload).await?;
+        let server = Server::start(rig, &launch(servery, &workload)?).await?;
         let traffic = Traffic::start(rig, &server, workload).await?;
         sleep(LENGTH * 8).await;
         let faults = traffic.finish().await;
@@ -81,9 +84,15 @@ async fn exercise(rig: &Rig, servery: &Contender) -> Result<()> {
     Ok(())
 }
 
-async fn start(rig: &Rig, servery: &Contender, workload: &Workload) -> Result<Server> {
+fn launch(servery: &Contender, workload: &Workload) -> Result<Launch> {
     eprintln!("training on {}", workload.name);
-    Server::start(rig, &servery.launch(workload, &[]).map_err(anyhow::Error::msg)?).await
+    servery.launch(workload, &[]).map_err(anyhow::Error::msg)
+}
+
+async fn load(rig: &Rig, launch: &Launch, workload: &Workload, length: Duration) -> Result<()> {
+    let server = Server::start(rig, launch).await?;
+    Trial { rig, workload, length }.under_load(&server).await?;
+    stop(server).await
 }
 
 async fn stop(mut server: Server) -> Result<()> {

@@ -70,12 +70,12 @@ where
     }
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        let accepted = self.layer.compress.then(|| compress::accepted(&request));
+        let accepted = self.layer.compress.then(|| Box::new(compress::accepted(&request)));
         let file = self.layer.dirs.as_ref().and_then(|dirs| static_files::respond(dirs, &request));
         if let Some(response) = file {
             let response = match accepted {
                 Some(accepted) if compress::suits(&accepted, &response) => {
-                    compress::apply(accepted, response)
+                    compress::apply(*accepted, response)
                 }
                 _ => response,
             };
@@ -89,7 +89,7 @@ pin_project! {
     /// The future of [`Extras`].
     #[project = Projection]
     pub enum ResponseFuture<F> {
-        Inner { #[pin] inner: F, accepted: Option<compress::Accepted> },
+        Inner { #[pin] inner: F, accepted: Option<Box<compress::Accepted>> },
         File { response: Option<Box<Response<BoxBody>>> },
     }
 }
@@ -108,7 +108,7 @@ where
                 let response = ready!(inner.poll(cx))?;
                 match accepted.take() {
                     Some(accepted) if compress::suits(&accepted, &response) => {
-                        compress::apply(accepted, response.map(boxed))
+                        compress::apply(*accepted, response.map(boxed))
                     }
                     _ => return Poll::Ready(Ok(response.map(Either::Left))),
                 }

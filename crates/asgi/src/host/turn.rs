@@ -13,6 +13,7 @@ use super::Host;
 use crate::call::Call;
 use crate::exchange::Exchange;
 use crate::mailbox::Work;
+use crate::receiving::receive_of;
 use crate::vectorcall::instance;
 use crate::websocket::{self, WebSocketCall};
 
@@ -33,7 +34,8 @@ impl LazyTask {
     /// A task that is cancelled before its first step never gets to say that it has finished.
     fn finish_if_cancelled(self, py: Python<'_>) -> PyResult<()> {
         let (task, call) = (self.task.into_bound(py), self.call.into_bound(py));
-        match task.call_method0(intern!(py, "cancelled"))?.is_truthy()? {
+        let has_finished = call.cast_exact::<Call>().is_ok_and(|call| call.get().is_finished());
+        match !has_finished && task.call_method0(intern!(py, "cancelled"))?.is_truthy()? {
             true => call.call_method0(intern!(py, "finish")).map(drop),
             false => Ok(()),
         }
@@ -139,7 +141,8 @@ impl Host {
         starts: &mut Starts,
     ) -> PyResult<()> {
         let py = object.py();
-        let task = self.spawn(self.run.bind(py).call1((object, scope))?, starts)?;
+        let task =
+            self.spawn(self.run.bind(py).call1((scope, receive_of(object)?, object))?, starts)?;
         if !call.hold() {
             return Ok(());
         }

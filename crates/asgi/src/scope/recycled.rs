@@ -3,6 +3,8 @@
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
+use crate::cursor::Cursor;
+
 /// A value of `None` stands for an empty dict.
 type Item = (Py<PyString>, Option<Py<PyString>>);
 
@@ -49,10 +51,13 @@ impl Recycled {
         let is_empty = |value: &Bound<'_, PyAny>| {
             !is_shared(value) && value.cast_exact::<PyDict>().is_ok_and(|dict| dict.is_empty())
         };
+        let cursor = Cursor::default();
         !is_shared(dict)
             && dict.len() == self.items.len()
-            && dict.iter().zip(&self.items).all(|((key, value), (own_key, text))| {
-                key.is(own_key) && text.as_ref().map_or_else(|| is_empty(&value), |it| value.is(it))
+            && self.items.iter().all(|(key, text)| {
+                cursor.next_if(dict, key.bind(dict.py())).is_some_and(|value| {
+                    text.as_ref().map_or_else(|| is_empty(&value), |text| value.is(text))
+                })
             })
     }
 }

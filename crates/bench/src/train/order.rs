@@ -9,10 +9,8 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 
-use super::{LENGTH, stop};
+use super::{LENGTH, launch, load};
 use crate::contenders::{Contender, SERVERY};
-use crate::measure::Trial;
-use crate::process::Server;
 use crate::product::RELEASE;
 use crate::rig::Rig;
 use crate::workloads;
@@ -29,17 +27,12 @@ pub fn record(rig: &Rig) -> Result<String> {
     let servery = Contender::servery(SERVERY, &rig.checkout.stage(&rig.python, RELEASE)?);
     let (mut order, mut listed) = (String::new(), BTreeSet::new());
     for name in WORKLOADS {
-        eprintln!("tracing {name}");
         let workload = workloads::named(name).expect("the workload exists");
-        let mut launch = servery.launch(&workload, &[]).map_err(anyhow::Error::msg)?;
+        let mut launch = launch(&servery, &workload)?;
         let traces = tempfile::tempdir()?;
         let destination = format!("--callgrind-out-file={}/%p", traces.path().display());
         launch.words.splice(..0, TRACER.split(' ').map(String::from).chain([destination]));
-        rig.run(async {
-            let server = Server::start(rig, &launch).await?;
-            Trial { rig, workload: &workload, length: LENGTH * 4 }.under_load(&server).await?;
-            stop(server).await
-        })?;
+        rig.run(async || load(rig, &launch, &workload, LENGTH * 4).await)?;
 
         let mut costs = BTreeMap::new();
         for trace in fs::read_dir(&traces)? {

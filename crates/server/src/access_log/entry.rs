@@ -70,18 +70,20 @@ impl Entry {
         };
         // Backwards, a digit at a time. `Display` would cost as much as the rest of the line.
         let mut start = buffer.len();
-        let mut prepend = |separator: u8, mut number: u16| {
-            loop {
+        let mut prepend = |separator: u8, mut number: u32| {
+            // The remainder spares a check of the bounds.
+            let mut put = |byte| {
                 start -= 1;
-                (buffer[start], number) = (b'0' + (number % 10) as u8, number / 10);
-                if number == 0 {
-                    start -= 1;
-                    buffer[start] = separator;
-                    break;
-                }
+                buffer[start % 64] = byte;
+            };
+            while number >= 10 {
+                put(b'0' + (number % 10) as u8);
+                number /= 10;
             }
+            put(b'0' + number as u8);
+            put(separator);
         };
-        prepend(b':', address.port());
+        prepend(b':', address.port().into());
         address.ip().octets().into_iter().rev().for_each(|octet| prepend(b'.', octet.into()));
         Some(&buffer[start + 1..])
     }

@@ -4,12 +4,14 @@ use std::cell::RefCell;
 use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, Waker};
 
+use bytes::Bytes;
 use coarsetime::Instant;
 use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, SERVER};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use http_body::Body;
+use http_body_util::Empty;
 use hyper::body::Incoming;
 use pin_project_lite::pin_project;
 use tower::ServiceExt;
@@ -65,21 +67,17 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for Front<S> {
             connection.is_closing.set(true);
         }
         let checked = guards::check(&request, &config.limits, &self.peer.connection);
-        let (mut head, incoming) = request.into_parts();
-        let (mut body, upload) = RequestBody::new(&head, incoming, &config.limits, connection);
-        let finish = Finish {
-            open: connection.open(),
-            upload,
-            version: head.version,
-            is_head: head.method == Method::HEAD,
-        };
+        let (version, is_head) = (request.version(), request.method() == Method::HEAD);
+        let mut request = RequestBody::wrap(request, &config.limits, connection);
+        let upload = request.body().news();
+        let finish = Finish { open: connection.open(), upload, version, is_head };
         let reply = if let Err(refusal) = checked {
             self.shared
                 .handle
                 .metrics()
                 .count_response(refusal.status().as_u16(), Default::default());
             Reply::Refused { refusal }
-        } else if config.health_path.as_ref().is_some_and(|path| path == head.uri.path()) {
+        } else if config.health_path.as_ref().is_some_and(|path| path == request.uri().path()) {
             let (status, text) = match self.shared.handle.readiness() {
                 Ok(()) => (StatusCode::OK, "ok\n".to_owned()),
                 Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
@@ -87,15 +85,14 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for Front<S> {
             Reply::Health { status, text }
         } else {
             let proxied = match self.trusts_peer {
-                true => config.trusted_proxies.apply(&head.headers, &self.peer),
+                true => config.trusted_proxies.apply(request.headers(), &self.peer),
                 false => None,
             };
             if self.shared.has_foreign_tasks {
-                body.peer = Some(proxied.map_or_else(|| self.peer.clone(), Arc::new));
+                request.body_mut().peer = Some(proxied.map_or_else(|| self.peer.clone(), Arc::new));
             } else {
-                head.extensions.insert(proxied.unwrap_or_else(|| Peer::clone(&self.peer)));
+                request.extensions_mut().insert(proxied.unwrap_or_else(|| Peer::clone(&self.peer)));
             }
-            let request = Request::from_parts(head, body);
             let mut stack = self.stack.borrow_mut();
             // Nearly every service is always ready, and is spared a clone for each request.
             match stack.poll_ready(&mut Context::from_waker(Waker::noop())) {
@@ -131,28 +128,28 @@ impl<S: App> Future for Exchange<S> {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let mut finish = || this.finish.take().expect("a future is not polled after it is ready");
         let polled = match this.reply.project() {
             ReplyProjection::Called { future } => future.poll(cx),
             ReplyProjection::Queued { future } => future.as_mut().poll(cx),
             ReplyProjection::Refused { refusal } => {
-                return Poll::Ready(Ok(finish().refuse(*refusal)));
+                return Poll::Ready(Ok(take(this.finish).refuse(*refusal)));
             }
             ReplyProjection::Health { status, text } => {
-                return Poll::Ready(Ok(finish().answer(*status, std::mem::take(text))));
+                return Poll::Ready(Ok(take(this.finish).answer(*status, std::mem::take(text))));
             }
         };
         let upload = this.finish.as_ref().and_then(|finish| finish.upload.as_ref());
-        let outcome = match upload.and_then(|upload| upload.refusal.get()) {
-            Some(refusal) => Err(*refusal),
-            None => Ok(ready!(polled)?),
-        };
-        let finish = this.finish.take().expect("a future is not polled after it is ready");
-        Poll::Ready(Ok(match outcome {
-            Ok(response) => finish.pass(response.map(Some), None),
-            Err(refusal) => finish.refuse(refusal),
-        }))
+        if let Some(&refusal) = upload.and_then(|upload| upload.refusal.get()) {
+            return Poll::Ready(Ok(take(this.finish).refuse(refusal)));
+        }
+        let Poll::Ready(Ok(response)) = polled else { return Poll::Pending };
+        Poll::Ready(Ok(take(this.finish).pass(response)))
     }
+}
+
+#[inline]
+fn take(finish: &mut Option<Finish>) -> Finish {
+    finish.take().expect("a future is not polled after it is ready")
 }
 
 /// What every response needs before hyper gets it.
@@ -173,60 +170,64 @@ impl Finish {
     }
 
     fn answer<B: Body>(self, status: StatusCode, text: String) -> Response<ResponseBody<B>> {
-        let mut response = Response::new(None);
+        let mut response = Response::new(Empty::<Bytes>::new());
         *response.status_mut() = status;
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
         headers.insert(CONTENT_LENGTH, text.len().into());
-        self.pass(response, Some(text))
+        let text = self.complete(&mut response).then_some(text);
+        response.map(|_| ResponseBody::new(None, text, self.open, self.version == Version::HTTP_2))
     }
 
     #[inline]
-    fn pass<B: Body>(
-        self,
-        response: Response<Option<B>>,
-        mut own: Option<String>,
-    ) -> Response<ResponseBody<B>> {
-        let (mut head, mut body) = response.into_parts();
-        let connection = &self.open.0;
+    fn pass<B: Body>(self, mut response: Response<B>) -> Response<ResponseBody<B>> {
+        let keeps_body = self.complete(&mut response);
+        let is_http2 = self.version == Version::HTTP_2;
+        response
+            .map(|body| ResponseBody::new(keeps_body.then_some(body), None, self.open, is_http2))
+    }
+
+    /// Adds the server's part to the head. Returns whether hyper may be given the body.
+    #[inline]
+    fn complete(&self, response: &mut Response<impl Body>) -> bool {
+        let (connection, status) = (&self.open.0, response.status());
+        let headers = response.headers_mut();
         for (name, value) in &*connection.headers {
             // Among a response's few headers, a scan is cheaper than a lookup.
-            if name != SERVER || !head.headers.keys().any(|own| own == SERVER) {
-                _ = head.headers.try_append(name, value.clone());
+            if name != SERVER || !headers.keys().any(|own| own == SERVER) {
+                _ = headers.try_append(name, value.clone());
             }
         }
-        let is_http2 = self.version == Version::HTTP_2;
-        let has_no_body = self.is_head || matches!(head.status.as_u16(), 101 | 204 | 304);
-        if is_http2 {
+        let has_no_body = self.is_head || matches!(status.as_u16(), 101 | 204 | 304);
+        if self.version == Version::HTTP_2 {
+            if status == StatusCode::NO_CONTENT {
+                headers.remove(CONTENT_LENGTH);
+            }
             // hyper would send it, which it does not over HTTP/1.
-            if has_no_body {
-                (body, own) = (None, None);
-            }
-            if head.status == StatusCode::NO_CONTENT {
-                head.headers.remove(CONTENT_LENGTH);
-            }
-        } else if head.status == StatusCode::SWITCHING_PROTOCOLS {
-            connection.is_upgraded.set(true);
-        } else {
-            let is_old = self.version == Version::HTTP_10;
-            let is_unframed = is_old
-                && !has_no_body
-                && !head.headers.contains_key(CONTENT_LENGTH)
-                && body.as_ref().is_some_and(|body| body.size_hint().exact().is_none());
-            connection.is_unframed.set(is_unframed);
-            let is_last = is_unframed
-                || connection.is_closing.get()
-                || connection.has_order.get()
-                || self.upload.as_ref().is_some_and(|upload| upload.awaits_continue.get());
-            if is_last {
-                connection.is_closing.set(true);
-                head.headers.insert(CONNECTION, HeaderValue::from_static("close"));
-            }
-            if is_old && head.headers.contains_key(CONNECTION) {
-                // Or hyper replaces the header with `keep-alive`.
-                head.version = Version::HTTP_10;
-            }
+            return !has_no_body;
         }
-        Response::from_parts(head, ResponseBody::new(body, own, self.open, is_http2))
+        if status == StatusCode::SWITCHING_PROTOCOLS {
+            connection.is_upgraded.set(true);
+            return true;
+        }
+        let is_old = self.version == Version::HTTP_10;
+        let is_unframed = is_old
+            && !has_no_body
+            && !headers.contains_key(CONTENT_LENGTH)
+            && response.body().size_hint().exact().is_none();
+        connection.is_unframed.set(is_unframed);
+        let is_last = is_unframed
+            || connection.is_closing.get()
+            || connection.has_order.get()
+            || self.upload.as_ref().is_some_and(|upload| upload.awaits_continue.get());
+        if is_last {
+            connection.is_closing.set(true);
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        if is_old && response.headers().contains_key(CONNECTION) {
+            // Or hyper replaces the header with `keep-alive`.
+            *response.version_mut() = Version::HTTP_10;
+        }
+        true
     }
 }

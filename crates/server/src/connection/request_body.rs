@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::EXPECT;
-use http::{Version, request::Parts};
+use http::{Request, Version};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -86,29 +86,30 @@ pub(crate) struct UploadNews {
 
 impl RequestBody {
     #[inline]
-    pub(super) fn new(
-        head: &Parts,
-        incoming: Incoming,
+    pub(super) fn wrap(
+        request: Request<Incoming>,
         limits: &Limits,
         connection: &Arc<Connection>,
-    ) -> (Self, Option<Arc<UploadNews>>) {
-        if incoming.is_end_stream() {
-            return (Self::default(), None);
+    ) -> Request<Self> {
+        if request.body().is_end_stream() {
+            return request.map(|_| Self::default());
         }
-        let news = Arc::<UploadNews>::default();
+        let (news, version) = (Arc::<UploadNews>::default(), request.version());
         news.awaits_continue
-            .set(head.version == Version::HTTP_11 && head.headers.contains_key(EXPECT));
+            .set(version == Version::HTTP_11 && request.headers().contains_key(EXPECT));
         let is_small = !news.awaits_continue.get()
-            && incoming.size_hint().exact().is_some_and(|length| length <= SMALL_UPLOAD);
-        let upload = Upload {
-            incoming,
-            news: news.clone(),
-            open: (head.version != Version::HTTP_2).then(|| Uploading::begin(connection, is_small)),
-            allowance: limits.request_body.unwrap_or(u64::MAX),
-            progress_timeout: limits.progress_timeout,
-            patience: Patience::default(),
-        };
-        (Self { upload: Some(Box::new(upload)), peer: None, ticket: None }, Some(news))
+            && request.body().size_hint().exact().is_some_and(|length| length <= SMALL_UPLOAD);
+        request.map(|incoming| {
+            let upload = Upload {
+                incoming,
+                news,
+                open: (version != Version::HTTP_2).then(|| Uploading::begin(connection, is_small)),
+                allowance: limits.request_body.unwrap_or(u64::MAX),
+                progress_timeout: limits.progress_timeout,
+                patience: Patience::default(),
+            };
+            Self { upload: Some(Box::new(upload)), peer: None, ticket: None }
+        })
     }
 
     /// The request's peer, and a clone of its ticket for its task to hold. They are here, once, if

@@ -175,8 +175,8 @@ impl Watch {
         if deadline.is_some_and(|deadline| now >= deadline) {
             return Poll::Ready(Some(seen.0));
         }
-        let wake_at = [deadline, next_look].into_iter().flatten().min();
-        self.arm(cx, now, wake_at.unwrap_or(now + Duration::from_secs(60)));
+        let wake_at = deadline.unwrap_or(now + Duration::from_secs(60));
+        self.arm(cx, now, next_look.map_or(wake_at, |look| look.min(wake_at)));
         Poll::Pending
     }
 
