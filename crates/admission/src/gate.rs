@@ -89,6 +89,13 @@ impl Gate {
         Ticket { gate: self.clone(), id }
     }
 
+    /// Another ticket for the work with this [`Ticket::id`]. Ask while one is still held, since
+    /// the id is used again afterwards.
+    pub fn ticket(&self, id: usize) -> Option<Ticket> {
+        self.0.lock().entries.get_mut(id)?.tickets += 1;
+        Some(Ticket { gate: self.clone(), id })
+    }
+
     /// Refuses every request from now on.
     pub fn close(&self) {
         self.0.lock().closed = true;

@@ -124,6 +124,7 @@ pin_project! {
 pin_project! {
     #[project = DecisionProjection]
     enum Decision<F> {
+        // In this order, so that the work is still registered while its future is dropped.
         Admitted { #[pin] future: F, ticket: Option<Ticket> },
         Refused { refusal: Refusal, retry_after_seconds: u64 },
     }

@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{Sender, channel};
 use std::time::Duration;
 
 use axum::body::Body;
@@ -13,7 +14,7 @@ use http_body_util::BodyExt;
 use servery_admission::{AdmissionLayer, Gate, State, StateLayer, Ticket, Totals};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tower::ServiceExt;
+use tower::{Layer, Service, ServiceExt};
 
 fn app(layer: AdmissionLayer) -> Router {
     let endless = || async { Body::from_stream(stream::pending::<Result<String, String>>()) };
@@ -81,6 +82,35 @@ async fn a_shared_ticket_outlives_the_response() {
     assert_eq!(gate.in_flight(), 1);
     drop(kept.recv().await);
     assert_eq!(gate.in_flight(), 0);
+}
+
+#[tokio::test]
+async fn a_ticket_can_be_had_by_its_id_until_the_future_is_dropped() {
+    struct Keeper(Gate, usize, Sender<Option<Ticket>>);
+    impl Drop for Keeper {
+        fn drop(&mut self) {
+            self.2.send(self.0.ticket(self.1)).unwrap();
+        }
+    }
+    let (gate, (keep, kept)) = (Gate::new(), channel());
+    let service = tower::service_fn(|request: Request<usize>| {
+        let keeper = Keeper(gate.clone(), *request.body(), keep.clone());
+        async move {
+            let _keeper = keeper;
+            std::future::pending::<Result<Response<Body>, ()>>().await
+        }
+    });
+    let layer = AdmissionLayer::new(gate.clone()).share_tickets_with(
+        |request: &mut Request<usize>, ticket: &Ticket| {
+            *request.body_mut() = ticket.id();
+        },
+    );
+    drop(layer.layer(service).call(Request::new(usize::MAX)));
+    let ticket = kept.recv().unwrap().unwrap();
+    let id = ticket.id();
+    assert_eq!(gate.in_flight(), 1);
+    drop(ticket);
+    assert!(gate.ticket(id).is_none());
 }
 
 #[tokio::test]

@@ -207,8 +207,10 @@ impl Call {
     pub fn finish(&self, py: Python<'_>) -> PyResult<Option<&'static str>> {
         self.is_finished.store(true, Relaxed);
         let mut state = self.exchange.state.lock();
-        // Its id is the task's key, so it must not be reused until that is released.
-        let Some(_ticket) = state.ticket.take() else { return Ok(None) };
+        if !std::mem::take(&mut state.is_running) {
+            return Ok(None);
+        }
+        let _ticket = state.ticket.take();
         state.orphan = None;
         let complaint = match state.outbound.stage {
             _ if state.is_over() => None,

@@ -12,6 +12,9 @@ use std::task::Waker;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use servery_cli::logs;
+use servery_server::Gate;
+use servery_server::access_log::SharedClock;
 use tokio::runtime::event_loop::EventLoop;
 use tokio::runtime::{Builder, Handle};
 
@@ -46,7 +49,7 @@ pub struct Tick {
 }
 
 impl Engine {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(gate: Gate) -> io::Result<Self> {
         let runtime = Builder::new_current_thread()
             .enable_all()
             .max_io_events_per_tick(EVENTS_PER_TICK)
@@ -57,7 +60,7 @@ impl Engine {
         let events = unsafe { BorrowedFd::borrow_raw(events) }.try_clone_to_owned()?;
         let handle = runtime.handle().clone();
         let runtime = Mutex::new(Some(Runtime { event_loop: runtime, waking: Vec::new() }));
-        Ok(Self { runtime, handle, events, mailbox: Mailbox::leak() })
+        Ok(Self { runtime, handle, events, mailbox: Mailbox::leak(gate) })
     }
 
     /// Writes what is pending and reads what has come, without blocking. `may_run` is asked with
@@ -70,6 +73,7 @@ impl Engine {
         std::mem::swap(waking, &mut self.mailbox.outbox.lock());
         let has_news = !waking.is_empty();
         let wake = || waking.drain(..).for_each(Waker::wake);
+        let _batch = (SharedClock::begin(), logs::Batch::begin());
         let (tasks, ()) = event_loop.tick_with(TASKS_PER_TICK, wake);
         let has_more = event_loop.next_sleep() == Some(Duration::ZERO);
         Tick { did_work: has_news || tasks > 0, has_more }

@@ -29,7 +29,9 @@ pub struct State {
     pub outbound: Outbound,
     /// The client can no longer be answered.
     pub is_gone: bool,
-    /// Held until the app's task ends.
+    /// The app's task has not ended.
+    pub is_running: bool,
+    /// See [`Exchange::keep_registered`].
     pub ticket: Option<Ticket>,
     pub orphan: Option<Orphan>,
 }
@@ -84,8 +86,8 @@ pub enum Stage {
 
 impl State {
     #[inline]
-    pub fn new(ticket: Ticket, is_ended: bool, drops_trailers: bool) -> Self {
-        let mut state = Self { ticket: Some(ticket), ..Self::default() };
+    pub fn new(is_ended: bool, drops_trailers: bool) -> Self {
+        let mut state = Self { is_running: true, ..Self::default() };
         (state.inbound.is_ended, state.outbound.drops_trailers) = (is_ended, drops_trailers);
         state
     }
@@ -136,10 +138,19 @@ impl Outbound {
 }
 
 impl Exchange {
+    /// Gives a task that is still running a ticket of its own. The admission layer's lasts as long
+    /// as the response's future does, and most tasks have ended by then.
+    #[inline]
+    pub fn keep_registered(&self, state: &mut State) {
+        if state.is_running {
+            state.ticket = self.mailbox.gate.ticket(self.id);
+        }
+    }
+
     /// Tells the app that its client has gone. It is never cancelled for that.
     pub fn disconnect(&self, state: &mut State) {
         state.is_gone = true;
-        state.orphan = state.ticket.is_some().then(|| self.peer.connection.orphan());
+        state.orphan = state.is_running.then(|| self.peer.connection.orphan());
         while state.outbound.pop().is_some() {}
         self.mailbox.wake(&mut state.inbound.readers);
         self.mailbox.wake(&mut state.outbound.writers);

@@ -67,7 +67,8 @@ impl Host {
             config.deadlines.drain_delay = Duration::ZERO;
         }
         let server = Server::new(config);
-        let standby = Arc::new(Standby::new(Engine::new()?, server.handle())?);
+        let standby =
+            Arc::new(Standby::new(Engine::new(server.handle().gate().clone())?, server.handle())?);
         let task_options = PyDict::new(py);
         task_options.set_item(intern!(py, "loop"), &event_loop)?;
         let is_eager = py.version_info() >= (3, 12);

@@ -5,6 +5,7 @@ use std::task::Waker;
 
 use http::request::Parts;
 use pyo3::prelude::*;
+use servery_server::Gate;
 
 use crate::exchange::Exchange;
 use crate::lock::Lock;
@@ -20,18 +21,19 @@ pub enum Work {
     Run(Box<dyn FnOnce(Python<'_>) -> PyResult<()> + Send>),
 }
 
-#[derive(Default)]
 pub struct Mailbox {
     /// For Python. Whoever ran the tick that filled it sees to a turn.
     pub inbox: Lock<Vec<Work>>,
     /// Tasks with news from Python. Waking them inside a tick saves a system call each.
     pub outbox: Lock<Vec<Waker>>,
+    /// For a task that outlasts its response.
+    pub gate: Gate,
 }
 
 impl Mailbox {
-    /// Two empty vectors stay behind for each server, and spare each request a reference count.
-    pub fn leak() -> &'static Self {
-        Box::leak(Box::default())
+    /// A few empty lists stay behind for each server, and spare each request a reference count.
+    pub fn leak(gate: Gate) -> &'static Self {
+        Box::leak(Box::new(Self { inbox: Lock::default(), outbox: Lock::default(), gate }))
     }
 
     #[inline]

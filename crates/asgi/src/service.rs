@@ -41,10 +41,9 @@ impl tower::Service<Request<RequestBody>> for Asgi {
     #[inline]
     fn call(&mut self, request: Request<RequestBody>) -> ResponseFuture {
         let (head, mut body) = request.into_parts();
-        let (peer, ticket) = body.take_for_task().expect("the server has foreign tasks");
-        let id = ticket.id();
+        let (peer, id) = body.take_for_task().expect("the server has foreign tasks");
         let drops_trailers = head.version == Version::HTTP_2 && !head.headers.contains_key(TE);
-        let state = Lock::new(State::new(ticket, body.is_end_stream(), drops_trailers));
+        let state = Lock::new(State::new(body.is_end_stream(), drops_trailers));
         let exchange = Arc::new(Exchange { state, mailbox: self.0, peer, id });
         if head.version == Version::HTTP_2 && !body.is_end_stream() {
             // The stream is first polled after the app has started, which would find no body.
@@ -117,6 +116,7 @@ impl Future for ResponseFuture {
         };
         let first = outbound.pop().unwrap_or_default();
         let is_whole = is_all_taken(&state);
+        exchange.keep_registered(&mut state);
         exchange.mailbox.wake(&mut state.outbound.writers);
         drop(state);
 
@@ -140,6 +140,7 @@ impl Drop for ResponseFuture {
         // A client that sends its request and leaves at once still has it delivered.
         state.inbound.is_wanted = false;
         _ = pump(exchange, &mut state, &mut self.body, &mut Context::from_waker(Waker::noop()));
+        exchange.keep_registered(&mut state);
         exchange.disconnect(&mut state);
     }
 }

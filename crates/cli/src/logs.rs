@@ -5,6 +5,7 @@
 //! text in the field `detail` and a remedy in `help`.
 
 mod access;
+mod batch;
 mod escape;
 mod message;
 pub mod relay;
@@ -20,6 +21,7 @@ use parking_lot::{Mutex, RwLock};
 use servery_server::access_log::Entry;
 
 pub use self::access::{Access, AccessFormat, Field};
+pub use self::batch::Batch;
 pub use self::message::{Level, Message};
 use self::stream::Stream;
 use crate::settings::{LogFormat, Settings};
@@ -28,7 +30,7 @@ use crate::settings::{LogFormat, Settings};
 const LONGEST_FINISH: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(1);
 
-static SINK: RwLock<Option<Sink>> = RwLock::new(None);
+static SINK: RwLock<Option<Arc<Sink>>> = RwLock::new(None);
 static DIVERSION: RwLock<Option<Diversion>> = RwLock::new(None);
 
 struct Sink {
@@ -36,14 +38,6 @@ struct Sink {
     messages: Output,
     access: Output,
     format: AccessFormat,
-}
-
-impl Sink {
-    #[inline]
-    fn write_access(&self, access: &Access<'_>) {
-        let Output { stream, style } = &self.access;
-        stream.write_later(|line| self.format.render(access, *style, line));
-    }
 }
 
 struct Output {
@@ -74,16 +68,16 @@ pub fn init(settings: &Settings) {
         let mut sink = SINK.write();
         let (stdout, stderr) = match sink.take() {
             Some(old) if !old.messages.stream.is_inherited() => {
-                (old.access.stream, old.messages.stream)
+                (old.access.stream.clone(), old.messages.stream.clone())
             }
             _ => Stream::standard(),
         };
-        *sink = Some(Sink {
+        *sink = Some(Arc::new(Sink {
             level: settings.log_level.into(),
             messages: Output { stream: stderr, style: style(std::io::stderr().is_terminal()) },
             access: Output { stream: stdout, style: style(std::io::stdout().is_terminal()) },
             format: settings.access_format(),
-        });
+        }));
     }
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {
@@ -145,9 +139,7 @@ pub fn write_message(message: &Message) {
 /// The server's access log. Passing its fields through `tracing` would cost more than writing them.
 pub fn log_entry(entry: &Entry) {
     Access::with(entry, |access| match relay::level(true) {
-        None => {
-            _ = with_sink(|sink| (sink.level <= Level::INFO).then(|| sink.write_access(access)))
-        }
+        None => batch::write(access),
         Some(least) if least <= Level::INFO => {
             relay::push(relay::Event::Access(access.to_static().into(), entry.context.clone()));
         }
@@ -157,7 +149,11 @@ pub fn log_entry(entry: &Entry) {
 
 /// Writes an access line in the sink's format, whatever its level and wherever events are routed.
 pub fn write_access(access: &Access<'_>) {
-    with_sink(|sink| sink.write_access(access));
+    with_sink(|Sink { access: Output { stream, style }, format, .. }| {
+        let mut line = Vec::new();
+        format.render(access, *style, &mut line);
+        stream.write_later(&line);
+    });
 }
 
 /// Writes text that a user's own formatter has laid out, among the access lines or the messages.
@@ -172,7 +168,7 @@ pub fn write_formatted(text: &str, is_access: bool) {
 }
 
 fn with_sink<T>(action: impl FnOnce(&Sink) -> T) -> Option<T> {
-    SINK.read().as_ref().map(action)
+    SINK.read().as_deref().map(action)
 }
 
 fn push_timestamp(line: &mut Vec<u8>, time: SystemTime) {

@@ -3,6 +3,7 @@
 //! An [`Entry`] goes to the server's [`Writer`] when the response's head is ready. By default that
 //! makes a `tracing` event with the target [`TARGET`].
 
+mod clock;
 mod entry;
 mod request_id;
 
@@ -19,6 +20,7 @@ use tower::{Layer, Service};
 use tracing::Level;
 use tracing::level_filters::LevelFilter;
 
+pub use self::clock::SharedClock;
 pub use self::entry::{Details, Entry, LogContext, TARGET, Writer, trace};
 pub use self::request_id::REQUEST_ID;
 use crate::connection::UploadNews;
@@ -141,7 +143,7 @@ impl Visit {
                 && !rules.skip.iter().any(|pattern| matches(pattern, request.uri().path()))
         });
         (writer.is_some() || id.is_some() || rules.metrics.is_some()).then(|| Self {
-            started: Instant::now(),
+            started: clock::now(),
             status: UNANSWERED,
             upload: request.body().news(),
             id,
@@ -168,7 +170,7 @@ impl Visit {
 
 impl Drop for Visit {
     fn drop(&mut self) {
-        let elapsed = self.started.elapsed();
+        let elapsed = clock::since(self.started);
         // The server answers a failed upload itself, in place of whatever the service says.
         if let Some(refusal) = self.upload.as_ref().and_then(|upload| upload.refusal.get()) {
             self.status = refusal.status().as_u16();

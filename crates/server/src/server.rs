@@ -165,7 +165,8 @@ impl<T: Send + Sync + 'static> Server<T> {
     }
 
     /// Says that requests run as tasks of another runtime. The service then gets each request's
-    /// peer, and a ticket for its task to hold, from [`RequestBody::take_for_task`].
+    /// peer and its ticket's id from [`RequestBody::take_for_task`]. For a task that may outlast
+    /// its response, it calls [`Gate::ticket`](crate::Gate::ticket) before that ends.
     pub fn foreign_tasks(mut self, tasks: impl ForeignTasks) -> Self {
         self.parts.foreign_tasks = Some(Arc::new(tasks));
         self
@@ -184,11 +185,10 @@ impl<T: Send + Sync + 'static> Server<T> {
             readiness,
             siblings,
         } = self.parts;
-        let has_foreign_tasks = foreign_tasks.is_some();
         let admission = AdmissionLayer::new(handle.gate().clone())
             .retry_after(config.retry_after)
-            .share_tickets_with(move |request: &mut Request<RequestBody>, ticket: &Ticket| {
-                request.body_mut().ticket = has_foreign_tasks.then(|| ticket.clone());
+            .share_tickets_with(|request: &mut Request<RequestBody>, ticket: &Ticket| {
+                request.body_mut().ticket_id = ticket.id();
             });
         let stack = ServiceBuilder::new()
             .layer(AccessLogLayer::new(&config, &handle))
@@ -201,7 +201,7 @@ impl<T: Send + Sync + 'static> Server<T> {
             config.tls.clone().map(|tls| AbortOnDropHandle::new(tokio::spawn(tls.watch())));
         let scheme = announces.then_some(if config.tls.is_some() { "https" } else { "http" });
         let deadlines = config.deadlines;
-        let shared = Arc::new(Shared::new(config, handle.clone(), has_foreign_tasks));
+        let shared = Arc::new(Shared::new(config, handle.clone(), foreign_tasks.is_some()));
         let driver = Driver {
             narrator: Narrator::new(handle.clone(), deadlines, scheme),
             handle,

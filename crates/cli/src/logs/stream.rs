@@ -136,19 +136,24 @@ impl Stream {
             self.target.write(&line, |_| ());
             return;
         }
-        self.push(CAPACITY + MESSAGE_RESERVE, render);
+        self.push(CAPACITY + MESSAGE_RESERVE, render, || 1);
         self.wake_writer.notify_one();
     }
 
-    /// Queues a line for the next batch. Under load this makes no system call.
-    pub fn write_later(self: &Arc<Self>, render: impl FnOnce(&mut Vec<u8>)) {
-        self.push(CAPACITY, render);
+    /// Queues lines for the next batch. Under load this makes no system call.
+    pub fn write_later(self: &Arc<Self>, lines: &[u8]) {
+        self.push(CAPACITY, |waiting| waiting.extend_from_slice(lines), || count_lines(lines));
     }
 
-    fn push(self: &Arc<Self>, capacity: usize, render: impl FnOnce(&mut Vec<u8>)) {
+    fn push(
+        self: &Arc<Self>,
+        capacity: usize,
+        render: impl FnOnce(&mut Vec<u8>),
+        count: impl FnOnce() -> usize,
+    ) {
         let mut state = self.state.lock();
         if state.waiting.len() >= capacity {
-            return state.losses.add(1);
+            return state.losses.add(count());
         }
         render(&mut state.waiting);
         match state.writer {

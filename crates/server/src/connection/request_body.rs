@@ -17,7 +17,7 @@ use tokio::task;
 use super::patience::Patience;
 use super::state::{Connection, Flag, Open};
 use super::wakes;
-use crate::{Limits, Peer, Refusal, Ticket};
+use crate::{Limits, Peer, Refusal};
 
 /// How long an HTTP/2 client has to notice an early response before its upload is reset.
 const RESET_DELAY: Duration = Duration::from_secs(1);
@@ -32,7 +32,7 @@ pub struct RequestBody {
     upload: Option<Box<Upload>>,
     /// These two are for a foreign task. As extensions they would cost it four allocations.
     pub(crate) peer: Option<Arc<Peer>>,
-    pub(crate) ticket: Option<Ticket>,
+    pub(crate) ticket_id: usize,
 }
 
 #[derive(Debug)]
@@ -108,15 +108,15 @@ impl RequestBody {
                 progress_timeout: limits.progress_timeout,
                 patience: Patience::default(),
             };
-            Self { upload: Some(Box::new(upload)), peer: None, ticket: None }
+            Self { upload: Some(Box::new(upload)), peer: None, ticket_id: 0 }
         })
     }
 
-    /// The request's peer, and a clone of its ticket for its task to hold. They are here, once, if
-    /// the server has [`foreign_tasks`](crate::Server::foreign_tasks).
+    /// The request's peer and its ticket's id. They are here, once, if the server has
+    /// [`foreign_tasks`](crate::Server::foreign_tasks).
     #[inline]
-    pub fn take_for_task(&mut self) -> Option<(Arc<Peer>, Ticket)> {
-        self.peer.take().zip(self.ticket.take())
+    pub fn take_for_task(&mut self) -> Option<(Arc<Peer>, usize)> {
+        Some((self.peer.take()?, self.ticket_id))
     }
 
     #[inline]
