@@ -1,5 +1,5 @@
 import asyncio
-from collections.abc import Callable, Coroutine, Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, final
 
 from servery._calls import Runner

@@ -27,6 +27,14 @@ def test_exactly_one_message_ends_a_body(server):
     assert sum(len(m["body"]) for m in messages) == 1_000_000
 
 
+def test_send_takes_its_message_however_that_is_written(server):
+    response = server.get("/unusual-calls")
+    assert (response.status, response.headers["x-listed"]) == (201, "yes")
+    too_few, too_many = response.json()
+    assert "missing 1 required" in too_few
+    assert "2 were given" in too_many
+
+
 def test_a_small_body_is_there_without_suspending(server):
     message = server.get("/ready-at-once", method="POST", body=b"small").json()
     assert message == {"type": "http.request", "body": "small", "more_body": False}

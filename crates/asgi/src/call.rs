@@ -21,7 +21,7 @@ use crate::turns::{Streak, Turns};
 use crate::vectorcall::{Callable, Entry};
 use crate::waiter::Waiter;
 
-/// One call of the app. It is the app's `send`, and `servery._calls` gives it a `receive`.
+/// One call of the app. It is the app's `send`, and its `receive` is bound to it.
 #[pyclass(frozen, module = "servery._native")]
 pub struct Call {
     pub host: Py<Host>,

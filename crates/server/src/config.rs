@@ -40,11 +40,11 @@ pub struct Config {
     pub access_log_writer: Writer,
     /// Paths to leave out of the access log. One that ends in `*` is a prefix.
     pub access_log_skip: Vec<String>,
-    /// What access events put before each path, such as the prefix that a proxy took off.
+    /// What access entries put before each path, such as the prefix that a proxy took off.
     pub access_log_prefix: String,
-    /// Whether access events also have `host`, `referer`, `user_agent` and `length`.
+    /// Whether access entries also have `host`, `referer`, `user_agent` and `length`.
     pub access_log_details: bool,
-    /// Whether each request has an `x-request-id`, in its headers, its response and its event.
+    /// Whether each request has an `x-request-id`, in its headers, its response and its entry.
     pub request_id: bool,
     /// Whether responses are counted and timed, for a [`Report`](crate::metrics::Report).
     pub metrics: bool,

@@ -12,7 +12,8 @@ use crate::RequestBody;
 use crate::listen::Address;
 use crate::tls::TlsInfo;
 
-/// An extension of every request. Headers from a trusted proxy have been applied to it.
+/// An extension of every request that is not for a [foreign task](crate::Server::foreign_tasks).
+/// Headers from a trusted proxy have been applied to it.
 #[derive(Clone, Debug)]
 pub struct Peer {
     /// The client's address. A Unix socket has none.

@@ -4,6 +4,7 @@ import asyncio
 import collections.abc
 import contextvars
 import gc
+import json
 import logging
 import sys
 import types
@@ -49,6 +50,20 @@ async def mistake(name, receive, send):
     except Exception as error:
         probe.note("refused", error=str(error))
         raise
+
+
+@route
+async def unusual_calls(_, receive, send):
+    """Keys in reverse, keys that are no literals, and the message as a keyword."""
+    errors = []
+    for arguments in [(), (start(), start())]:
+        try:
+            await send(*arguments)
+        except TypeError as error:
+            errors.append(str(error))
+    await send(message=dict(reversed(start(201, headers=[[b"x-listed", b"yes"]]).items())))
+    last = part(json.dumps(errors).encode(), more=False)
+    await send({key.encode().decode(): value for key, value in last.items()})
 
 
 @route

@@ -1,7 +1,7 @@
 //! A turn on the event loop, and the tasks that it starts.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use http::request::Parts;
 use http::{HeaderMap, Method};
@@ -165,11 +165,19 @@ impl Host {
             starts.has_factory =
                 Some(!event_loop.call_method0(intern!(py, "get_task_factory"))?.is_none());
         }
-        match starts.has_factory {
+        if starts.has_factory == Some(true) {
             // Instrumentation such as Sentry's must see every task.
-            Some(true) => event_loop.call_method1(intern!(py, "create_task"), (coroutine,)),
-            _ => self.task_class.bind(py).call((coroutine,), Some(self.task_options.bind(py))),
+            return event_loop.call_method1(intern!(py, "create_task"), (coroutine,));
         }
+        let options = self.task_options.bind(py);
+        if !self.is_eager {
+            // Python 3.11 would make up a name with `sprintf`, at five times the cost.
+            static NAMED: AtomicU64 = AtomicU64::new(1);
+            let mut number = itoa::Buffer::new();
+            let name = ["request-", number.format(NAMED.fetch_add(1, Relaxed))].concat();
+            options.set_item(intern!(py, "name"), name)?;
+        }
+        self.task_class.bind(py).call((coroutine,), Some(options))
     }
 
     /// Lets go of the task whose ticket has this id.

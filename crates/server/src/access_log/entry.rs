@@ -134,3 +134,32 @@ pub fn trace(entry: &Entry) {
         user_agent = text(details.and_then(|details| details.user_agent.as_ref())).as_deref(),
     );
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_reads_as_the_standard_library_shows_it() {
+        let longest = "[ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff]:65535";
+        for address in ["0.0.0.0:0", "9.10.99.100:10", "255.255.255.255:65535", "[::1]:80", longest]
+        {
+            let entry = Entry {
+                client: address.parse().ok(),
+                prefix: None,
+                target: None,
+                version: Version::HTTP_11,
+                method: Method::GET,
+                status: 200,
+                duration: Duration::ZERO,
+                request_id: None,
+                details: None,
+                context: None,
+            };
+            assert_eq!(
+                entry.client(&mut [0; 64]).unwrap(),
+                address.replace(['[', ']'], "").as_bytes()
+            );
+        }
+    }
+}
