@@ -180,6 +180,16 @@ def test_a_download_that_makes_no_progress_is_given_up(serve):
     assert not client.streams[stream].ended
 
 
+def test_so_is_one_that_finds_its_window_shut_after_a_pause(serve):
+    brief = ["--timeout-progress", 0.2, "--timeout-request-head", 3, "--timeout-keep-alive", 3]
+    server = serve("exchange:app", *brief)
+    client = Client(server.connect())
+    client.stalled.add(stream := client.start("/fill-the-window?3.2"))
+    client.until_closed()
+    assert len(client.streams[stream].response.body) == WINDOW
+    assert not client.streams[stream].ended
+
+
 def test_resets_cannot_pile_up_app_tasks(server, client):
     with contextlib.suppress(Cut, ConnectionError):
         for _ in range(100):

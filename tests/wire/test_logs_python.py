@@ -293,3 +293,12 @@ def test_a_scripts_changes_last_in_its_workers(spawn, tmp_path):
     server = spawn(sys.executable, "main.py").listening()
     assert server.get("/hello").status == 200
     assert (server.stop(), server.stdout) == (0, "")
+
+
+def test_a_finalizer_in_the_requests_context_does_not_hold_up_the_server(serve_with):
+    options = ["--access-log-skip", "/linger", "--health-path", "/up"]
+    server = serve_with("access.addHandler(Report())", *options)
+    server.connect().start("/linger")
+    server.event("finalizer")
+    assert server.get("/up").status == 200
+    server.open("finalizer")

@@ -30,14 +30,15 @@ impl Backlog {
             self.late.store(0, Relaxed);
             return false;
         }
+        // An empty message still has its frame.
         turn != self.turn.load(Relaxed)
-            && self.late.fetch_add(length, Relaxed).min(unwritten) > LIMIT_MIB << 20
+            && self.late.fetch_add(length.max(1), Relaxed).min(unwritten) > LIMIT_MIB << 20
     }
 }
 
 /// Call it with no lock held.
 #[cold]
 pub fn report() {
-    let help = "await each send() to its end, or stop sending to a client once one has timed out";
+    let help = "let one send() end before the next begins, or stop sending once one has timed out";
     tracing::warn!(help, "Gave up on a client that was {LIMIT_MIB} MiB behind the app");
 }

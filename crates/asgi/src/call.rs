@@ -16,10 +16,10 @@ use crate::backlog::Backlog;
 use crate::exchange::{Exchange, Stage};
 use crate::host::Host;
 use crate::lock::Lock;
-use crate::sending;
 use crate::turns::{Streak, Turns};
 use crate::vectorcall::{Callable, Entry};
 use crate::waiter::Waiter;
+use crate::{receiving, sending};
 
 /// One call of the app. It is the app's `send`, and its `receive` is bound to it.
 #[pyclass(frozen, module = "servery._native")]
@@ -176,12 +176,8 @@ impl Call {
 
 #[pymethods]
 impl Call {
-    /// The next message, or something to await before asking again.
     fn poll(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
-        match self.next_message(py)? {
-            Some(message) => Ok(message.into()),
-            None => self.readable(py).map(Py::into_any),
-        }
+        receiving::poll(self.next_message(py)?, || self.readable(py))
     }
 
     /// This is the app's `send`.

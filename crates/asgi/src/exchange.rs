@@ -138,8 +138,8 @@ impl Outbound {
 }
 
 impl Exchange {
-    /// Gives a task that is still running a ticket of its own. The admission layer's lasts as long
-    /// as the response's future does, and most tasks have ended by then.
+    /// Gives a task that is still running a ticket of its own; most have ended by now. Call it only
+    /// from the response's future, since the admission layer keeps the id in use no longer than that.
     #[inline]
     pub fn keep_registered(&self, state: &mut State) {
         if state.is_running {

@@ -46,6 +46,7 @@ pub struct Host {
     is_eager: bool,
     /// Those that the last turn made.
     lazy_tasks: Mutex<Vec<turn::LazyTask>>,
+    /// No tick takes it, so it may be held while Python frees objects.
     scopes: Lock<Scopes>,
     /// The last batch's allocation, for the inbox to use next.
     spare_batch: Mutex<Vec<Work>>,

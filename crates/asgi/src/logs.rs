@@ -10,6 +10,7 @@ use servery_cli::logs::relay::{self, Event};
 use servery_cli::logs::{self, Access, Field, Level, Message};
 use servery_server::access_log::LogContext;
 
+use crate::mailbox::Mailbox;
 use crate::settings::Settings;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -28,14 +29,33 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 ///
 /// It may release the GIL to let the handlers catch up, so the caller must hold no lock.
 #[inline]
-pub fn access_context(py: Python<'_>) -> Option<LogContext> {
+pub fn access_context(py: Python<'_>, mailbox: &'static Mailbox) -> Option<LogContext> {
     relay::level(true).filter(|level| *level <= Level::INFO)?;
     if relay::is_crowded() {
         py.detach(relay::wait_for_room);
     }
     static COPY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let context = COPY.import(py, "contextvars", "copy_context").ok()?.call0().ok()?;
-    Some(LogContext(Arc::new(context.unbind())))
+    Some(LogContext(Arc::new(Variables { context: Some(context.unbind()), mailbox })))
+}
+
+struct Variables {
+    /// `None` only while this is dropped.
+    context: Option<Py<PyAny>>,
+    mailbox: &'static Mailbox,
+}
+
+impl Drop for Variables {
+    /// Their values may have finalizers, which must not run in a tick.
+    fn drop(&mut self) {
+        if tokio::runtime::Handle::try_current().is_ok() {
+            let context = self.context.take();
+            self.mailbox.post(move |_| {
+                drop(context);
+                Ok(())
+            });
+        }
+    }
 }
 
 /// Notices changes that the app has made to uvicorn's loggers while it runs.
@@ -78,7 +98,8 @@ fn relay_log_event(on_message: &Bound<'_, PyAny>, on_access: &Bound<'_, PyAny>) 
                 fields.set_item(name, String::from_utf8_lossy(access.get(field)))?;
             }
             let Access { status, duration_us, length, .. } = *access;
-            match context.as_ref().and_then(|context| context.0.downcast_ref::<Py<PyAny>>()) {
+            let variables = context.as_ref().and_then(|it| it.0.downcast_ref::<Variables>());
+            match variables.and_then(|variables| variables.context.as_ref()) {
                 Some(context) => {
                     let arguments = (on_access, fields, status, duration_us, length);
                     context.bind(py).call_method1("run", arguments)?

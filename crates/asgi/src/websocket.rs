@@ -21,7 +21,7 @@ use crate::call::{Call, Received};
 use crate::message::{Message, refuse};
 use crate::vectorcall::{Callable, Entry};
 use crate::waiter::Waiter;
-use crate::{backlog, sending};
+use crate::{backlog, receiving, sending};
 
 const POLICY_VIOLATION: u16 = 1008;
 
@@ -181,12 +181,8 @@ impl WebSocketCall {
 
 #[pymethods]
 impl WebSocketCall {
-    /// The next message, or something to await before asking again.
     fn poll(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
-        match self.next_message(py)? {
-            Some(message) => Ok(message.into()),
-            None => self.readable(py).map(Py::into_any),
-        }
+        receiving::poll(self.next_message(py)?, || self.readable(py))
     }
 
     /// This is the app's `send`.

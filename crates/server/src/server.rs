@@ -165,8 +165,8 @@ impl<T: Send + Sync + 'static> Server<T> {
     }
 
     /// Says that requests run as tasks of another runtime. The service then gets each request's
-    /// peer and its ticket's id from [`RequestBody::take_for_task`]. For a task that may outlast
-    /// its response, it calls [`Gate::ticket`](crate::Gate::ticket) before that ends.
+    /// peer and its ticket's id from [`RequestBody::take_for_task`]. For a task that is still
+    /// running, it calls [`Gate::ticket`](crate::Gate::ticket) before its own future ends.
     pub fn foreign_tasks(mut self, tasks: impl ForeignTasks) -> Self {
         self.parts.foreign_tasks = Some(Arc::new(tasks));
         self

@@ -67,6 +67,17 @@ async def unusual_calls(_, receive, send):
 
 
 @route
+async def fill_the_window(pause, receive, send):
+    """Sends on only when the connection's first timers have passed."""
+    await send(start())
+    await send(part(BLOCK[:65535]))
+    await asyncio.sleep(float(pause))
+    await send(part(b"more"))
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
+@route
 async def messages(_, receive, send):
     """Answers with the request's messages, and notes what comes after the response."""
     seen = [await receive()]

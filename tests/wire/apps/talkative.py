@@ -55,6 +55,16 @@ async def visit(name, receive, send):
 
 
 @route
+async def linger(_, receive, send):
+    class Lingering:
+        def __del__(self):
+            probe.block("finalizer")
+
+    customer.set(Lingering())
+    await reply(send)
+
+
+@route
 async def page(header, receive, send):
     """A long text, with one header given as `name=value` in place of the usual."""
     name, _, value = unquote(header).encode().partition(b"=")

@@ -65,7 +65,7 @@ impl Call {
         headers.reserve(USUAL_HEADERS);
         let length = message.headers(&mut headers)?;
         let has_trailers = message.flag(intern!(message.py(), "trailers"))?;
-        let log_context = crate::logs::access_context(message.py());
+        let log_context = crate::logs::access_context(message.py(), self.exchange.mailbox);
         let Some(mut state) = self.expect(Stage::Start, message)? else { return Ok(()) };
         begin(&mut state.outbound, status, headers, self.is_head);
         if let (Some(context), Some(head)) = (log_context, &mut state.outbound.head) {

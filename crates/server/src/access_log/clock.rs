@@ -17,8 +17,8 @@ thread_local! {
 
 /// While it lives, this thread's requests and responses share one reading of the clock.
 ///
-/// It is for a host that runs its tasks in short batches. The requests of a batch had all arrived
-/// when it began, and the responses were all ready.
+/// It is for a host that runs its tasks in short batches. A duration is then off by no more than
+/// the length of a batch, at either end.
 #[derive(Debug)]
 #[must_use]
 pub struct SharedClock(PhantomData<*const ()>);

@@ -29,6 +29,8 @@ const RETIRE_GRACE_SECONDS: u64 = 2;
 const STOP_GRACE_SECONDS: u64 = 3;
 /// How long an idle HTTP/2 peer has to acknowledge GOAWAY.
 const GOAWAY_SECONDS: u64 = 1;
+/// A connection with no deadline is still looked at this often.
+const LONGEST_SLEEP_SECONDS: u64 = 60;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Activity {
@@ -131,7 +133,8 @@ impl Watch {
             self.connection.set_waker(cx.waker());
         }
         let seen = (self.activity(), self.connection.advances.get());
-        if seen.0 == Activity::Busy && !self.connection.has_order.get() {
+        let is_armed = self.armed_for.is_some() && !self.timer.is_elapsed();
+        if seen.0 == Activity::Busy && is_armed && !self.connection.has_order.get() {
             // It has no deadline, so the clock can wait for whatever comes next.
             self.seen = seen;
             return Poll::Pending;
@@ -175,7 +178,11 @@ impl Watch {
         if deadline.is_some_and(|deadline| now >= deadline) {
             return Poll::Ready(Some(seen.0));
         }
-        let wake_at = deadline.unwrap_or(now + Duration::from_secs(60));
+        // An HTTP/2 stream's task finds its window shut without waking the connection.
+        let patience = Duration::from(self.shared.config.limits.progress_timeout.max(UNSENT_CHECK));
+        let longest = Duration::from_secs(LONGEST_SLEEP_SECONDS);
+        let wake_at = deadline
+            .unwrap_or_else(|| now + if self.is_http2 { patience.min(longest) } else { longest });
         self.arm(cx, now, next_look.map_or(wake_at, |look| look.min(wake_at)));
         Poll::Pending
     }
@@ -243,13 +250,24 @@ mod tests {
     use super::*;
     use crate::{Config, Handle, Limits};
 
+    fn watch(config: Config) -> Watch {
+        let shared = Shared::new(config.clone(), Handle::new(&config).0, false);
+        Watch::new(Arc::new(shared), Arc::default())
+    }
+
+    #[tokio::test]
+    async fn a_reload_waits_longer_than_a_stop_for_a_client_that_has_just_connected() {
+        let watch = watch(Config::default());
+        let wait = |leave| watch.release(leave, watch.since).unwrap().duration_since(watch.since);
+        assert_eq!(wait(Leave::Quit), Duration::from_millis(PAUSE_MILLIS));
+        assert!(wait(Leave::Stop) < wait(Leave::Quit));
+    }
+
     #[tokio::test]
     async fn a_deadline_holds_after_a_poll_that_used_up_the_tasks_share() {
         let request_head_timeout = std::time::Duration::from_millis(50);
         let limits = Limits { request_head_timeout, ..Limits::default() };
-        let config = Config { limits, ..Config::default() };
-        let shared = Shared::new(config.clone(), Handle::new(&config).0, false);
-        let mut watch = Watch::new(Arc::new(shared), Arc::default());
+        let mut watch = watch(Config { limits, ..Config::default() });
         let mut is_first = true;
         let busy_once = move |cx: &mut Context<'_>| {
             while is_first && let Poll::Ready(share) = poll_proceed(cx) {
