@@ -52,10 +52,10 @@ async fn events(config: Config) -> Vec<String> {
 
 #[tokio::test]
 async fn a_response_is_a_tracing_event_unless_a_writer_takes_it() {
-    let prefix = "/root".into();
+    let prefix = "/shop".into();
     let config =
         Config { access_log_details: true, access_log_prefix: prefix, ..Config::default() };
-    let expected = "client=\"192.0.2.1:50\" method=\"GET\" path=\"/root/a\" query=\"b=c\" \
+    let expected = "client=\"192.0.2.1:50\" method=\"GET\" path=\"/shop/a\" query=\"b=c\" \
                     http_version=\"1.1\" status=200 length=5 host=\"here\" user_agent=\"test\"";
     assert_eq!(events(config).await, [expected]);
 

@@ -1,4 +1,4 @@
-//! Reading a dict whose keys come in a known order, at a third of the cost of looking them up.
+//! Reading a dict whose keys come in a known order, which is cheaper than looking them up.
 
 use std::cell::Cell;
 use std::ptr::null_mut;

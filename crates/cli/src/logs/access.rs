@@ -158,7 +158,7 @@ impl<'a> Access<'a> {
 
 /// The layout of an access line as text: `common`, `combined`, or a template with `{names}`.
 ///
-/// The default has no pieces: it is written out in [`push_default`], which is a third faster.
+/// The default has no pieces: it is written out in [`push_default`], which spares a loop over them.
 #[derive(Clone, Debug, Default)]
 pub struct AccessFormat(Vec<Piece>);
 
