@@ -13,7 +13,7 @@ use servery_supervisor::driver::{Plan, Remote, Supervisor};
 use servery_supervisor::fleet::{NEVER_READY, Policy};
 use servery_supervisor::watch::{Watch, WatchError, Watching};
 
-pub(crate) use self::sockets::{Addresses, activated};
+pub(crate) use self::sockets::{Addresses, activated, unpack};
 use crate::worker::{Figures, Job};
 use crate::{BAD_SETTINGS, Settings, admin, named, signals};
 

@@ -13,7 +13,7 @@ use servery_supervisor::limits::Limits;
 use servery_supervisor::link::{Hosted, Link};
 use servery_supervisor::{Problem, driver};
 
-use crate::{Settings, logs};
+use crate::{Settings, logs, supervise};
 
 /// The link, and the process that it belongs to: a forked child inherits this, and is no worker.
 static LINK: OnceLock<(Arc<Link>, u32)> = OnceLock::new();
@@ -79,11 +79,11 @@ pub fn join<T: Send + Sync + 'static>(
     server
         .share_listeners(siblings)
         .accept_when(move |cx| if siblings.others() > 0 { can_serve(cx) } else { Poll::Ready(()) })
-        .listen_with(async move {
+        .listen_with_handover(async move {
             logs::divert(None);
-            let listeners = link.ready().await?;
+            let sockets = link.ready().await?;
             when_spent(limits, handle, |reason| link.spent(reason))?;
-            Ok(listeners)
+            Ok(supervise::unpack(sockets))
         })
 }
 

@@ -76,6 +76,9 @@ impl Shared {
         local: Address,
     ) {
         let registration = self.registry.register(stream.as_raw_fd(), self.headers.clone());
+        if stream.was_used {
+            registration.connection.advances.beat();
+        }
         let mut watch = Watch::new(self.clone(), registration.connection.clone());
         let socket = Socket::new(stream, registration, self.config.limits.progress_timeout);
         let shared = self.clone();
@@ -101,12 +104,13 @@ impl Shared {
     ) -> Option<(Transport, Option<TlsInfo>)> {
         let Some(tls) = &self.config.tls else {
             let mut transport = Transport::plain(socket);
-            let has_preface = watch.over(|cx| transport.poll_preface(cx)).await.ok()?.ok()?;
+            let has_preface =
+                watch.over_bare(true, |cx| transport.poll_preface(cx)).await.ok()?.ok()?;
             watch.is_http2 = has_preface && self.config.http2;
             return Some((transport, None));
         };
         let mut handshake = Box::pin(tls.accept(socket));
-        let result = watch.over(|cx| handshake.as_mut().poll(cx)).await.ok()?;
+        let result = watch.over_bare(true, |cx| handshake.as_mut().poll(cx)).await.ok()?;
         let (stream, info) =
             result.inspect_err(|error| tracing::debug!("TLS handshake failed: {error}")).ok()?;
         watch.connection.has_partial_head.set(false);

@@ -14,15 +14,20 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::connection::Order;
-use crate::listen::{Cleanup, Listener};
+use crate::listen::{Cleanup, Handover, Listener};
 use crate::narrator::Narrator;
 use crate::{Answer, BoxFuture, ForeignTasks, Handle, Outcome, Participant};
 
 /// How long cancelled work may act on its disconnect before it is interrupted.
 const DISCONNECT_GRACE: Duration = Duration::from_millis(100);
 
-/// The listening sockets, and what removes a socket file afterwards.
-pub(crate) type Sockets = (Vec<OwnedFd>, Option<Cleanup>);
+/// Where connections come from.
+pub(crate) struct Sockets {
+    pub(crate) listeners: Vec<OwnedFd>,
+    pub(crate) cleanup: Option<Cleanup>,
+    pub(crate) handover: Option<Handover>,
+}
+
 /// Starts the accept loop.
 pub(crate) type Accept =
     Box<dyn FnOnce(Vec<Listener>, oneshot::Receiver<Leave>) -> JoinHandle<()> + Send>;
@@ -102,10 +107,14 @@ impl Driver {
         .await
     }
 
-    fn listen(&mut self, (sockets, cleanup): Sockets, held: &mut Held) -> io::Result<()> {
-        held._socket_file = cleanup;
-        let listeners =
-            sockets.into_iter().map(Listener::from_fd).collect::<io::Result<Vec<_>>>()?;
+    fn listen(&mut self, sockets: Sockets, held: &mut Held) -> io::Result<()> {
+        held._socket_file = sockets.cleanup;
+        let listeners = sockets.listeners.into_iter().map(Listener::from_fd);
+        let mut listeners = listeners.collect::<io::Result<Vec<_>>>()?;
+        if let Some(Handover { sender, receiver }) = sockets.handover {
+            listeners.push(Listener::from_handover(receiver)?);
+            _ = self.handle.connections().handover.set(sender);
+        }
         self.handle.set_listeners(&listeners);
         let (closing, closed) = oneshot::channel();
         held.closing = Some(closing);

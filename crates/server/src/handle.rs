@@ -183,7 +183,8 @@ impl Handle {
     }
 
     pub(crate) fn set_listeners(&self, listeners: &[Listener]) {
-        self.0.addresses.lock().extend(listeners.iter().map(Listener::local_address));
+        let bound = listeners.iter().filter(|listener| !listener.is_handover);
+        self.0.addresses.lock().extend(bound.map(Listener::local_address));
         *self.0.listening.lock() = listeners.iter().map(Listener::as_raw_fd).collect();
     }
 

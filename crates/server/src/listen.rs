@@ -10,6 +10,7 @@
 
 mod accept;
 mod error;
+pub(crate) mod handover;
 mod socket_file;
 mod stream;
 
@@ -23,6 +24,7 @@ use socket2::{Domain, SockRef, Socket, Type};
 pub use self::accept::Listener;
 pub use self::error::BindError;
 use self::error::Cause;
+pub use self::handover::Handover;
 pub use self::socket_file::Cleanup;
 pub use self::stream::Stream;
 

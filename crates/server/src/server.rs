@@ -21,7 +21,7 @@ use crate::connection::Shared;
 use crate::driver::{Driver, Sockets};
 use crate::extras::ExtrasLayer;
 use crate::hook::{Half, Runner};
-use crate::listen::{Listen, bind};
+use crate::listen::{Handover, Listen, bind};
 use crate::narrator::Narrator;
 use crate::{
     BoxFuture, Config, ForeignTasks, Handle, Hook, Outcome, Participant, RequestBody, Siblings,
@@ -101,10 +101,22 @@ impl<T: Send + Sync + 'static> Server<T> {
 
     /// Takes listeners that someone else binds. `sockets` is first polled once startup is complete.
     pub fn listen_with(
-        mut self,
+        self,
         sockets: impl Future<Output = io::Result<Vec<OwnedFd>>> + Send + 'static,
     ) -> Self {
-        self.parts.binding = Box::pin(async { Ok((sockets.await?, None)) });
+        self.listen_with_handover(async { Ok((sockets.await?, None)) })
+    }
+
+    /// The same, with a queue that the servers on those listeners share. One that retires or quits
+    /// passes its idle connections through it, so that it need not close them.
+    pub fn listen_with_handover(
+        mut self,
+        sockets: impl Future<Output = io::Result<(Vec<OwnedFd>, Option<Handover>)>> + Send + 'static,
+    ) -> Self {
+        self.parts.binding = Box::pin(async {
+            let (listeners, handover) = sockets.await?;
+            Ok(Sockets { listeners, handover, cleanup: None })
+        });
         self.parts.announces = false;
         self
     }
@@ -220,6 +232,6 @@ impl<T: Send + Sync + 'static> Server<T> {
 fn binding(listen: Listen) -> BoxFuture<io::Result<Sockets>> {
     Box::pin(async move {
         let bound = bind(&listen)?;
-        Ok((bound.sockets, Some(bound.cleanup)))
+        Ok(Sockets { listeners: bound.sockets, cleanup: Some(bound.cleanup), handover: None })
     })
 }

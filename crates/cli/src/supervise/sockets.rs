@@ -4,7 +4,7 @@ use std::os::fd::{OwnedFd, RawFd};
 use std::sync::{Arc, OnceLock};
 
 use servery_server::announce;
-use servery_server::listen::{Address, BindError, Listen, bind};
+use servery_server::listen::{Address, BindError, Handover, Listen, bind};
 use servery_supervisor::driver::Bind;
 use servery_supervisor::{Problem, systemd};
 
@@ -40,13 +40,15 @@ pub(super) fn binder(settings: &Settings) -> Result<(Bind, Addresses), Problem> 
     // A socket's file stays until the exit: workers still accept on it during --drain-delay.
     let mut files = Vec::new();
     let open = move || {
-        let sockets = if inherited.is_empty() {
+        let cannot = |error| Problem::new(format!("cannot listen on {listen}: {error}"));
+        let handover = Handover::new().map_err(cannot)?;
+        let mut sockets = if inherited.is_empty() {
             let bound = bind(&listen).map_err(problem)?;
             files.push(bound.cleanup);
             bound.sockets
         } else {
             let copies = inherited.iter().map(OwnedFd::try_clone).collect::<Result<_, _>>();
-            copies.map_err(|error| Problem::new(format!("cannot listen on {listen}: {error}")))?
+            copies.map_err(cannot)?
         };
         let found: Vec<_> = sockets.iter().flat_map(Address::of).collect();
         // A port that was picked freely must be the same one after a failed reload.
@@ -56,9 +58,17 @@ pub(super) fn binder(settings: &Settings) -> Result<(Bind, Addresses), Problem> 
         }
         announce(scheme, &found);
         _ = announced.set(found);
+        // With the listeners, so that it is closed when they are.
+        sockets.extend([handover.sender, handover.receiver]);
         Ok(sockets)
     };
     Ok((Box::new(open), addresses))
+}
+
+/// Parts what [`binder`] opened into the listeners and the handover queue.
+pub(crate) fn unpack(mut sockets: Vec<OwnedFd>) -> (Vec<OwnedFd>, Option<Handover>) {
+    let ends = sockets.pop().zip(sockets.pop());
+    (sockets, ends.map(|(receiver, sender)| Handover { sender, receiver }))
 }
 
 fn problem(error: BindError) -> Problem {

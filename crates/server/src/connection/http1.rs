@@ -35,7 +35,7 @@ impl Shared {
         let mut waker = None;
         let ending = loop {
             if transport.unread.is_empty() {
-                match watch.over(|cx| transport.poll_more(cx)).await {
+                match watch.over_bare(!transport.is_tls(), |cx| transport.poll_more(cx)).await {
                     Ok(Ok(())) => {}
                     Ok(Err(_)) => break Ending::Expired(None),
                     Err(activity) => break Ending::Expired(activity),

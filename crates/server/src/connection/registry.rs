@@ -1,9 +1,9 @@
 //! The open connections, and what a stop needs to know of each.
 
-use std::os::fd::RawFd;
-use std::sync::Arc;
+use std::os::fd::{OwnedFd, RawFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 
 use coarsetime::Instant;
 use http::HeaderMap;
@@ -37,6 +37,8 @@ pub(crate) struct Registry {
     has_order: AtomicBool,
     /// How many connections a drain must wait for.
     holding: watch::Sender<usize>,
+    /// Where idle connections go when this server is replaced.
+    pub(crate) handover: OnceLock<OwnedFd>,
 }
 
 impl Registry {

@@ -122,7 +122,7 @@ impl Connection {
         matches!(SockRef::from(&self.socket()).peek(&mut [MaybeUninit::uninit()]), Ok(1..))
     }
 
-    fn socket(&self) -> BorrowedFd<'_> {
+    pub(super) fn socket(&self) -> BorrowedFd<'_> {
         // SAFETY: only the socket's owner asks about it, so the descriptor is open.
         unsafe { BorrowedFd::borrow_raw(self.fd) }
     }

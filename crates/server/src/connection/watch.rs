@@ -1,4 +1,6 @@
-//! One coarse timer for all of a connection's deadlines, and its part in a drain.
+//! One coarse timer for all of a connection's deadlines.
+
+mod drain;
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -7,10 +9,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use coarsetime::{Duration, Instant};
-use servery_lifespan_core::Leave;
 use tokio::task::unconstrained;
 use tokio::time::{Sleep, sleep};
 
+use self::drain::Part;
 use super::Shared;
 use super::registry::Order;
 use super::state::{Connection, UNSENT_CHECK};
@@ -19,14 +21,6 @@ use super::state::{Connection, UNSENT_CHECK};
 const DISCARD_SECONDS: u64 = 30;
 /// The same, for a client that sends nothing.
 const DISCARD_SILENCE_SECONDS: u64 = 5;
-/// A stop waits this long after a connection's last response, as a busy client reuses it at once.
-const WARM_MILLIS: u64 = 50;
-/// A stop waits this long for a client that is likely to send more, as with a refused upload.
-const PAUSE_MILLIS: u64 = 500;
-/// A retiring worker waits this long for an idle connection to be used once more.
-const RETIRE_GRACE_SECONDS: u64 = 2;
-/// While a stop waits for other work, an idle connection stays this long, to answer with 503.
-const STOP_GRACE_SECONDS: u64 = 3;
 /// How long an idle HTTP/2 peer has to acknowledge GOAWAY.
 const GOAWAY_SECONDS: u64 = 1;
 /// A connection with no deadline is still looked at this often.
@@ -51,6 +45,8 @@ pub(super) struct Watch {
     pub(super) connection: Arc<Connection>,
     pub(super) is_http2: bool,
     is_lingering: bool,
+    /// Neither TLS nor hyper has state for the socket, so another process could go on with it.
+    is_bare: bool,
     /// A drain has waited for a response on it.
     was_awaited: bool,
     keep_alive: Duration,
@@ -73,6 +69,7 @@ impl Watch {
             connection,
             is_http2: false,
             is_lingering: false,
+            is_bare: false,
             was_awaited: false,
             seen: (Activity::Silent, 0),
             since: now,
@@ -93,6 +90,18 @@ impl Watch {
             Poll::Pending => self.poll_expired(cx).map(Err),
         })
         .await
+    }
+
+    /// The same, for a wait for first bytes. If `is_bare`, the server may hand the socket over.
+    pub(super) async fn over_bare<T>(
+        &mut self,
+        is_bare: bool,
+        work: impl FnMut(&mut Context<'_>) -> Poll<T>,
+    ) -> Result<T, Option<Activity>> {
+        self.is_bare = is_bare;
+        let result = self.over(work).await;
+        self.is_bare = false;
+        result
     }
 
     pub(super) fn begin_linger(&mut self) {
@@ -153,27 +162,10 @@ impl Watch {
         match self.shared.registry.order() {
             Order::Serve | Order::Finish => {}
             Order::Close => return Poll::Ready(None),
-            Order::Drain(leave, began) => {
-                self.connection.is_draining.set(true);
-                let mut release = self.release(leave, began);
-                if release.is_some() && self.connection.has_unsent_output() {
-                    (self.since, self.was_awaited) = (now, true);
-                    (deadline, release) = (None, Some(now + UNSENT_CHECK.into()));
-                }
-                if release.is_some_and(|release| now >= release)
-                    && self.connection.has_waiting_input()
-                {
-                    release = Some(now + UNSENT_CHECK.into());
-                }
-                self.was_awaited |= release.is_none();
-                next_look = release.filter(|release| now < *release);
-                let holds = release.is_none() || next_look.is_some();
-                self.shared.registry.set_holding(&self.connection, holds);
-                if leave == Leave::Stop && !holds {
-                    let end = began + Duration::from_secs(STOP_GRACE_SECONDS);
-                    deadline = deadline.map(|deadline| deadline.min(end));
-                }
-            }
+            Order::Drain(leave, began) => match self.drain(leave, began, now, &mut deadline) {
+                Part::HandedOver => return Poll::Ready(None),
+                Part::Stays { until } => next_look = until,
+            },
         }
         if deadline.is_some_and(|deadline| now >= deadline) {
             return Poll::Ready(Some(seen.0));
@@ -203,30 +195,6 @@ impl Watch {
         })
     }
 
-    /// When a drain may stop waiting for this connection, if it stays as it is.
-    fn release(&self, leave: Leave, began: Instant) -> Option<Instant> {
-        Some(match (self.seen.0, leave) {
-            (Activity::Head | Activity::Busy | Activity::Sending, _) => return None,
-            (Activity::Discarding, _)
-                if self.last_read > self.since || self.connection.has_unread_input.get() =>
-            {
-                self.last_read + Duration::from_millis(PAUSE_MILLIS)
-            }
-            (Activity::Silent | Activity::Idle, Leave::Retire) => {
-                self.since.max(began) + Duration::from_secs(RETIRE_GRACE_SECONDS)
-            }
-            // Its client may still be reading, and fails if it cannot acknowledge what it reads.
-            (Activity::Idle | Activity::Discarding, _) if self.is_http2 && self.was_awaited => {
-                self.since.max(self.last_read) + Duration::from_millis(PAUSE_MILLIS)
-            }
-            // A reload has no successor to turn to yet, and this client has only just connected.
-            (Activity::Silent, Leave::Quit) => self.since + Duration::from_millis(PAUSE_MILLIS),
-            (Activity::Silent | Activity::Idle | Activity::Discarding, _) => {
-                self.since + Duration::from_millis(WARM_MILLIS)
-            }
-        })
-    }
-
     /// Deadlines mostly move later, so the timer is left alone until it fires too early.
     #[inline]
     fn arm(&mut self, cx: &mut Context<'_>, now: Instant, wake_at: Instant) {
@@ -250,17 +218,9 @@ mod tests {
     use super::*;
     use crate::{Config, Handle, Limits};
 
-    fn watch(config: Config) -> Watch {
+    pub(super) fn watch(config: Config) -> Watch {
         let shared = Shared::new(config.clone(), Handle::new(&config).0, false);
         Watch::new(Arc::new(shared), Arc::default())
-    }
-
-    #[tokio::test]
-    async fn a_reload_waits_longer_than_a_stop_for_a_client_that_has_just_connected() {
-        let watch = watch(Config::default());
-        let wait = |leave| watch.release(leave, watch.since).unwrap().duration_since(watch.since);
-        assert_eq!(wait(Leave::Quit), Duration::from_millis(PAUSE_MILLIS));
-        assert!(wait(Leave::Stop) < wait(Leave::Quit));
     }
 
     #[tokio::test]

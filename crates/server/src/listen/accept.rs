@@ -9,13 +9,15 @@ use socket2::Socket;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use super::{Address, Stream, unmapped};
+use super::{Address, Stream, handover, unmapped};
 
 /// A listening socket, registered with the runtime.
 #[derive(Debug)]
 pub struct Listener {
     socket: AsyncFd<Socket>,
     address: Address,
+    /// Its connections come from another server, through a [`Handover`](super::Handover).
+    pub(crate) is_handover: bool,
 }
 
 impl Listener {
@@ -30,7 +32,11 @@ impl Listener {
         }
         // SAFETY: `Socket` owns its descriptor, and nothing replaces it inside the `AsyncFd`.
         let socket = unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) }?;
-        Ok(Self { socket, address })
+        Ok(Self { socket, address, is_handover: false })
+    }
+
+    pub(crate) fn from_handover(receiver: OwnedFd) -> io::Result<Self> {
+        Ok(Self { is_handover: true, ..Self::from_fd(receiver)? })
     }
 
     /// The next connection, and its peer's address if it has one.
@@ -54,6 +60,9 @@ impl Listener {
     /// Asks the kernel directly, for connections that the runtime has not heard of yet.
     /// An empty backlog is the error `WouldBlock`.
     pub fn accept_now(&self) -> io::Result<(Stream, Option<SocketAddr>)> {
+        if self.is_handover {
+            return self.take_over();
+        }
         #[cfg(not(target_vendor = "apple"))]
         let (socket, peer) =
             self.socket.get_ref().accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)?;
@@ -63,19 +72,30 @@ impl Listener {
         Ok((Stream::new(socket.into())?, peer.as_socket().map(unmapped)))
     }
 
+    #[cold]
+    fn take_over(&self) -> io::Result<(Stream, Option<SocketAddr>)> {
+        let (socket, was_used) = handover::receive(self.socket.get_ref())?;
+        let peer = socket.peer_addr().map_err(|_| io::ErrorKind::ConnectionReset)?;
+        let mut stream = Stream::new(socket.into())?;
+        stream.was_used = was_used;
+        Ok((stream, peer.as_socket().map(unmapped)))
+    }
+
     /// The address this is bound to, which may be a wildcard.
     pub fn local_address(&self) -> Address {
         self.address.clone()
     }
 
-    /// The address that `stream` reached us on. Only a wildcard listener has to ask the kernel.
+    /// The address that `stream` reached us on. Most listeners need not ask the kernel.
     pub fn local_address_of(&self, stream: &Stream) -> Address {
-        match &self.address {
-            Address::Tcp(address) if address.ip().is_unspecified() => {
-                stream.local_address().unwrap_or(Address::Tcp(*address))
-            }
-            known => known.clone(),
-        }
+        let must_ask = match &self.address {
+            Address::Tcp(address) => address.ip().is_unspecified(),
+            Address::Unix(_) => self.is_handover,
+        };
+        must_ask
+            .then(|| stream.local_address().ok())
+            .flatten()
+            .unwrap_or_else(|| self.local_address())
     }
 }
 

@@ -28,13 +28,16 @@ pub struct Stream {
     socket: AsyncFd<OwnedFd>,
     /// The last write found no room.
     is_full: bool,
+    /// It carried requests for the server that handed it over.
+    pub(crate) was_used: bool,
 }
 
 impl Stream {
     /// Takes a non-blocking socket. Call it inside a runtime.
     pub(super) fn new(socket: OwnedFd) -> io::Result<Self> {
         // SAFETY: `OwnedFd` owns its descriptor, and nothing replaces it inside the `AsyncFd`.
-        Ok(Self { socket: unsafe { AsyncFd::register(socket) }?, is_full: false })
+        let socket = unsafe { AsyncFd::register(socket) }?;
+        Ok(Self { socket, is_full: false, was_used: false })
     }
 
     /// Asks the kernel; [`Listener::local_address_of`](super::Listener::local_address_of) mostly
