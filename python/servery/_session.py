@@ -71,6 +71,8 @@ class Session:
         _current.sessions.append(self)
         self.cleanup.callback(self.host.close)
         self.cleanup.callback(_current.sessions.remove, self)
+        if process is not None:
+            self.cleanup.enter_context(_native.Pacer(self.host.tasks))
         context.run(self.host.attach)
         self.host.serve(self.hooks, self.lifespan, self, sockets, process)
 

@@ -16,8 +16,9 @@ use crate::backlog::Backlog;
 use crate::exchange::{Exchange, Stage};
 use crate::host::Host;
 use crate::lock::Lock;
-use crate::turns::{Streak, Turns};
-use crate::vectorcall::{Callable, Entry};
+use crate::sending::Sender;
+use crate::turns::Streak;
+use crate::vectorcall::Entry;
 use crate::waiter::Waiter;
 use crate::{receiving, sending};
 
@@ -75,11 +76,6 @@ impl Call {
     #[inline]
     pub fn is_finished(&self) -> bool {
         self.is_finished.load(Relaxed)
-    }
-
-    #[inline]
-    pub fn turns(&self) -> &Turns {
-        &self.host.get().turns
     }
 
     #[inline]
@@ -185,7 +181,7 @@ impl Call {
         this: &Bound<'py, Self>,
         message: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        Self::call(this, message)
+        sending::send(this, message)
     }
 
     pub fn writable(&self, py: Python<'_>) -> PyResult<Py<Waiter>> {
@@ -224,21 +220,6 @@ impl Call {
             self.host.get().release(py, self.exchange.id)?;
         }
         Ok(complaint)
-    }
-}
-
-impl Callable for Call {
-    fn entry(&self) -> &Entry {
-        &self.entry
-    }
-
-    #[inline]
-    fn call<'py>(
-        this: &Bound<'py, Self>,
-        message: &Bound<'py, PyAny>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let call = this.get();
-        sending::send(this, call.turns(), message, || call.push(message))
     }
 }
 

@@ -7,9 +7,11 @@
 mod admin;
 mod backlog;
 mod call;
+mod collector;
 mod cursor;
 mod engine;
 mod exchange;
+mod frames;
 mod host;
 mod lifespan;
 mod lock;
@@ -42,6 +44,8 @@ mod _native {
     use crate::admin::Admin;
     #[pymodule_export]
     use crate::call::Call;
+    #[pymodule_export]
+    use crate::collector::Pacer;
     #[pymodule_export]
     use crate::host::{Host, Outcome, Ticket};
     #[pymodule_export]

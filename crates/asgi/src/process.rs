@@ -67,8 +67,9 @@ impl Owner {
 #[pymethods]
 impl Process {
     #[new]
-    fn new() -> Self {
+    fn new(py: Python<'_>) -> Self {
         memory::keep_heap();
+        crate::frames::reuse(py);
         Self(Arc::default())
     }
 

@@ -23,6 +23,8 @@ const ABSENCE: Duration = Duration::from_millis(2);
 /// The same while the loop has kept ticking for a while. Each look costs a switch of threads.
 const ABSENCE_WHEN_BUSY: Duration = Duration::from_millis(8);
 const BUSY_ROUNDS: u32 = 50;
+/// A busy loop may miss this many in a row, as one does whose app keeps threads busy.
+const MISSED_ROUNDS: u32 = 3;
 /// After this many absences with nothing to do, it waits for events instead.
 const CALM_ROUNDS: u32 = 3;
 /// How often a loop that does not tick is asked for a sign of life.
@@ -136,11 +138,11 @@ impl Standby {
         while !self.is_dismissed.load(SeqCst) {
             let absence = if busy < BUSY_ROUNDS { ABSENCE } else { ABSENCE_WHEN_BUSY };
             let is_loop_active = if calm < CALM_ROUNDS { self.watch(absence) } else { self.park() };
-            busy = if is_loop_active { BUSY_ROUNDS.min(busy + 1) } else { 0 };
             if is_loop_active {
-                calm = 0;
+                (calm, busy) = (0, (busy + 1).min(BUSY_ROUNDS + MISSED_ROUNDS));
                 continue;
             }
+            busy = busy.saturating_sub(1);
             let mut tick = Tick { did_work: false, has_more: true };
             let (seen, began) = (self.ticks.load(Relaxed), Instant::now());
             calm += 1;

@@ -7,19 +7,9 @@ use std::ptr::null_mut;
 use std::sync::atomic::{AtomicUsize, Ordering::Release};
 
 use pyo3::panic::PanicException;
-use pyo3::pyclass::boolean_struct::True;
-use pyo3::{PyClass, ffi, prelude::*};
+use pyo3::{ffi, prelude::*};
 
-/// A class whose `__call__` takes one argument.
-pub trait Callable: PyClass<Frozen = True> + Sync {
-    /// A field of the instance.
-    fn entry(&self) -> &Entry;
-
-    fn call<'py>(
-        this: &Bound<'py, Self>,
-        argument: &Bound<'py, PyAny>,
-    ) -> PyResult<Bound<'py, PyAny>>;
-}
+use crate::sending::{Sender, send};
 
 /// Where CPython finds the function to call.
 #[repr(transparent)]
@@ -28,14 +18,14 @@ pub struct Entry(ffi::vectorcallfunc);
 impl Entry {
     /// For an instance of `T`, and of no other class.
     #[inline]
-    pub fn of<T: Callable>() -> Self {
+    pub fn of<T: Sender>() -> Self {
         Self(enter::<T>)
     }
 }
 
 /// Makes the object. The first of its class shows where all of them have their entry.
 #[inline]
-pub fn instance<T: Callable + Into<PyClassInitializer<T>>>(
+pub fn instance<T: Sender + Into<PyClassInitializer<T>>>(
     py: Python<'_>,
     value: T,
 ) -> PyResult<Bound<'_, T>> {
@@ -58,7 +48,7 @@ pub fn instance<T: Callable + Into<PyClassInitializer<T>>>(
 /// # Safety
 ///
 /// Only CPython may call it, as the vectorcall function of an instance of `T`.
-unsafe extern "C" fn enter<T: Callable>(
+unsafe extern "C" fn enter<T: Sender>(
     this: *mut ffi::PyObject,
     arguments: *const *mut ffi::PyObject,
     count: usize,
@@ -70,7 +60,7 @@ unsafe extern "C" fn enter<T: Callable>(
             let this = Borrowed::from_ptr(py, this).cast_unchecked::<T>();
             let result = catch_unwind(AssertUnwindSafe(|| {
                 if ffi::PyVectorcall_NARGS(count) == 1 && keywords.is_null() {
-                    return T::call(&this, &Borrowed::from_ptr(py, *arguments));
+                    return send(&this, &Borrowed::from_ptr(py, *arguments));
                 }
                 // pyo3 makes sense of a keyword, or says what is wrong.
                 let method = this.as_any().getattr("__call__")?;

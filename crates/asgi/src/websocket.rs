@@ -19,7 +19,9 @@ use self::channel::{Channel, State};
 pub use self::message::adapt_scope;
 use crate::call::{Call, Received};
 use crate::message::{Message, refuse};
-use crate::vectorcall::{Callable, Entry};
+use crate::sending::Sender;
+use crate::turns::Turns;
+use crate::vectorcall::Entry;
 use crate::waiter::Waiter;
 use crate::{backlog, receiving, sending};
 
@@ -44,27 +46,6 @@ impl WebSocketCall {
         let (channel, has_connected) = Default::default();
         let handshake = Mutex::new(Some(Box::new(handshake)));
         Self { http, handshake, channel, has_connected, entry: Entry::of::<Self>() }
-    }
-
-    #[inline]
-    fn push(&self, message: &Bound<'_, PyAny>) -> PyResult<bool> {
-        let message = Message::new(message)?;
-        match (message.kind()?, self.channel.get()) {
-            ("websocket.send", Some(channel)) => return self.send(channel, &message),
-            ("websocket.close", Some(_)) => self.close(message.py(), message::close(&message)?)?,
-            ("websocket.accept", None) => self.accept(&message)?,
-            ("websocket.close", None) => self.deny(&message)?,
-            ("websocket.http.response.start", None) => self.http.start_response(&message)?,
-            ("websocket.http.response.body", None) => return self.http.send_body(&message),
-            ("websocket.send", None) if self.is_closed() => return Err(disconnected()),
-            (kind, Some(_)) => {
-                return refuse(format_args!("the app sent '{kind}' after 'websocket.accept'"));
-            }
-            (kind, None) => {
-                return refuse(format_args!("the app sent '{kind}' before 'websocket.accept'"));
-            }
-        }
-        Ok(false)
     }
 
     fn accept(&self, message: &Message<'_>) -> PyResult<()> {
@@ -107,7 +88,7 @@ impl WebSocketCall {
         let is_writable = state.is_writable();
         drop(state);
         if !is_writable {
-            self.http.turns().flush(py)?;
+            self.turns().flush(py)?;
             if !channel.lock().is_writable() {
                 return Ok(true);
             }
@@ -128,7 +109,7 @@ impl WebSocketCall {
     fn wake_connection(&self, py: Python<'_>, mut channel: MutexGuard<'_, State>) -> PyResult<()> {
         self.http.exchange.wake_in_tick(&mut channel.connection);
         drop(channel);
-        self.http.turns().request(py)
+        self.turns().request(py)
     }
 
     fn is_closed(&self) -> bool {
@@ -159,7 +140,7 @@ impl WebSocketCall {
             true => self.wake_connection(py, channel)?,
             false => drop(channel),
         }
-        self.http.turns().request(py)?;
+        self.turns().request(py)?;
         match next {
             Ok(data) => message::receive(py, &data).map(Some),
             Err(close) => close.map(|close| message::disconnect(py, &close)).transpose(),
@@ -168,7 +149,7 @@ impl WebSocketCall {
 
     fn readable(&self, py: Python<'_>) -> PyResult<Py<Waiter>> {
         let Some(channel) = self.channel.get() else { return self.http.readable(py) };
-        self.http.turns().wait(py, |waiter| {
+        self.turns().wait(py, |waiter| {
             let mut channel = channel.lock();
             if channel.is_readable() {
                 return Some(waiter);
@@ -190,12 +171,12 @@ impl WebSocketCall {
         this: &Bound<'py, Self>,
         message: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        Self::call(this, message)
+        sending::send(this, message)
     }
 
     fn writable(&self, py: Python<'_>) -> PyResult<Py<Waiter>> {
         let Some(channel) = self.channel.get() else { return self.http.writable(py) };
-        self.http.turns().wait(py, |waiter| {
+        self.turns().wait(py, |waiter| {
             let mut channel = channel.lock();
             if channel.is_writable() {
                 return Some(waiter);
@@ -219,18 +200,35 @@ impl WebSocketCall {
     }
 }
 
-impl Callable for WebSocketCall {
+impl Sender for WebSocketCall {
     fn entry(&self) -> &Entry {
         &self.entry
     }
 
     #[inline]
-    fn call<'py>(
-        this: &Bound<'py, Self>,
-        message: &Bound<'py, PyAny>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let call = this.get();
-        sending::send(this, call.http.turns(), message, || call.push(message))
+    fn turns(&self) -> &Turns {
+        self.http.turns()
+    }
+
+    #[inline]
+    fn push(&self, message: &Bound<'_, PyAny>) -> PyResult<bool> {
+        let message = Message::new(message)?;
+        match (message.kind()?, self.channel.get()) {
+            ("websocket.send", Some(channel)) => return self.send(channel, &message),
+            ("websocket.close", Some(_)) => self.close(message.py(), message::close(&message)?)?,
+            ("websocket.accept", None) => self.accept(&message)?,
+            ("websocket.close", None) => self.deny(&message)?,
+            ("websocket.http.response.start", None) => self.http.start_response(&message)?,
+            ("websocket.http.response.body", None) => return self.http.send_body(&message),
+            ("websocket.send", None) if self.is_closed() => return Err(disconnected()),
+            (kind, Some(_)) => {
+                return refuse(format_args!("the app sent '{kind}' after 'websocket.accept'"));
+            }
+            (kind, None) => {
+                return refuse(format_args!("the app sent '{kind}' before 'websocket.accept'"));
+            }
+        }
+        Ok(false)
     }
 }
 

@@ -13,9 +13,38 @@ use crate::backlog;
 use crate::exchange::{Outbound, Stage, State};
 use crate::lock::Locked;
 use crate::message::{self, Message, refuse};
+use crate::sending::Sender;
+use crate::turns::Turns;
+use crate::vectorcall::Entry;
 
 /// Room for these at once spares an HTTP/2 response's map from growing twice.
 const USUAL_HEADERS: usize = 6;
+
+impl Sender for Call {
+    fn entry(&self) -> &Entry {
+        &self.entry
+    }
+
+    #[inline]
+    fn turns(&self) -> &Turns {
+        &self.host.get().turns
+    }
+
+    #[inline]
+    fn push(&self, message: &Bound<'_, PyAny>) -> PyResult<bool> {
+        let message = Message::new(message)?;
+        match message.kind()? {
+            "http.response.start" => self.start_response(&message)?,
+            "http.response.body" => return self.send_body(&message),
+            "http.response.trailers" => self.send_trailers(&message)?,
+            "http.response.pathsend" if self.host.get().settings.pathsend => {
+                self.send_path(&message)?
+            }
+            kind => return refuse(format_args!("{kind:?} is no message of an HTTP response")),
+        }
+        Ok(false)
+    }
+}
 
 impl Call {
     /// Locks the exchange if a message of this kind is due. `None` if the client has gone.
@@ -40,22 +69,6 @@ impl Call {
         let has_news = self.exchange.publish(&mut state);
         drop(state);
         if has_news { self.turns().request(py) } else { Ok(()) }
-    }
-
-    /// Takes a message. Returns whether the sender must wait.
-    #[inline]
-    pub(super) fn push(&self, message: &Bound<'_, PyAny>) -> PyResult<bool> {
-        let message = Message::new(message)?;
-        match message.kind()? {
-            "http.response.start" => self.start_response(&message)?,
-            "http.response.body" => return self.send_body(&message),
-            "http.response.trailers" => self.send_trailers(&message)?,
-            "http.response.pathsend" if self.host.get().settings.pathsend => {
-                self.send_path(&message)?
-            }
-            kind => return refuse(format_args!("{kind:?} is no message of an HTTP response")),
-        }
-        Ok(false)
     }
 
     #[inline]
