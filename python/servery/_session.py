@@ -72,7 +72,7 @@ class Session:
         self.cleanup.callback(self.host.close)
         self.cleanup.callback(_current.sessions.remove, self)
         if process is not None:
-            self.cleanup.enter_context(_native.Pacer(self.host.tasks))
+            self.cleanup.enter_context(_native.Pacer(self.host))
         context.run(self.host.attach)
         self.host.serve(self.hooks, self.lifespan, self, sockets, process)
 

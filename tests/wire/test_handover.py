@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from fleet import APP, FAILS, deploy
-from http1 import Connection
+from http1 import Connection, chunked
 
 RELOAD = ["--reload"]
 ROLL = ["--workers", 1]
@@ -127,3 +127,44 @@ def test_they_are_closed_when_no_successor_can_start(serve, tmp_path):
     assert version(connection) == 1
     replace(server, tmp_path, 2, code=FAILS)
     assert connection.rest() == b""
+
+
+def test_with_an_inherited_socket_they_wait_for_the_next_edit(serve, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        server = serve(APP, *RELOAD, "--fd", listener.fileno(), pass_fds=[listener.fileno()])
+    connection = server.connect()
+    assert version(connection) == 1
+    replace(server, tmp_path, 2, code=FAILS)
+    server.log("Waiting for the next edit")
+    connection.start("/who")
+    deploy(tmp_path, 3)
+    assert connection.response().json()["version"] == 3
+
+
+@pytest.mark.parametrize(
+    ("framing", "rest"),
+    [
+        ({"content-length": 5}, b"hello"),
+        ({"transfer-encoding": "chunked"}, chunked(b"hello") + chunked(b"")),
+    ],
+    ids=["length", "chunks"],
+)
+def test_a_connection_is_idle_once_an_unwanted_body_has_come(serve, tmp_path, framing, rest):
+    server = serve(APP, *ROLL)
+    connection = server.connect()
+    assert connection.get("/hello", method="POST", headers=framing).status == 200
+    connection.send(rest)
+    replace(server, tmp_path, 2, ROLL)
+    assert version(connection) == 2
+
+
+def test_they_wait_while_the_successor_has_no_descriptor_to_spare(serve, tmp_path):
+    server = serve(APP, *RELOAD, "--no-access-log")
+    connections = [server.connect() for _ in range(100)]
+    assert {version(connection) for connection in connections} == {1}
+    cramp = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))"
+    replace(server, tmp_path, 2, code=cramp)
+    server.log("Cannot accept a connection")
+    for connection in connections:
+        connection.start("/who", headers={"connection": "close"})
+    assert {connection.response().json()["version"] for connection in connections} == {2}

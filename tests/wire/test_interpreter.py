@@ -34,7 +34,11 @@ def litter():
     return young_runs() - before
 
 def hoard():
-    kept.extend([] for _ in range(500_000))
+    kept.extend([] for _ in range(1_500_000))
+
+def collect():
+    for _ in range(30):
+        gc.collect(0)
 
 def tune():
     gc.set_threshold(1234)
@@ -86,8 +90,21 @@ def test_the_room_is_bounded_and_garbage_takes_it_away(serve):
     hold(server, 100)
     assert server.get("/do?hoard").json()["room"] == 20_000
     littered = server.get("/do?litter").json()
-    assert littered["room"] < 100
+    assert littered["room"] == 0
     assert littered["result"] > alone / 2
+    assert server.get("/do?collect").json()["room"] == 0
+
+
+@generational
+def test_the_room_goes_when_the_requests_have_gone(serve):
+    server = serve("main:app")
+    hold(server, 100)
+    assert server.get("/do?hoard").json()["room"] == 20_000
+    server.open("work")
+    connection = server.connect()
+    for _ in range(200):
+        connection.get("/hello")
+    assert connection.get("/do?young_runs").json()["room"] <= 256
 
 
 @pytest.mark.parametrize("at_import", [True, False])

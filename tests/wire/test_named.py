@@ -55,7 +55,7 @@ def test_restart_returns_once_the_new_code_serves(serve, command, tmp_path):
         assert command("restart", "shop").status == 0
         started = [event["version"] for event in server.events if event["event"] == "startup"]
         assert started == [1, 1, 2, 2]
-        # The last old worker has been told to stop accepting, and may not have heard yet.
+        # `restart` gives the last old worker only a second to stop accepting.
         server.event("shutdown", 2)
         assert {server.get("/who").json()["version"] for _ in range(10)} == {2}
         deploy(tmp_path, 3, FAILS)

@@ -2,20 +2,23 @@
 //!
 //! It runs when young objects pass a threshold, garbage or not. Requests that wait together pass it
 //! with every batch, and each such run frees nothing and moves them toward a full collection. So the
-//! threshold gets room for what the last run found alive, and the garbage that a run finds stays
-//! about what it would be by default.
+//! threshold gets room for what the last run found alive, and beyond that only a little.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use pyo3::types::{PyDict, PyModule};
+use pyo3::types::{PyDict, PyModule, PyString};
 use pyo3::{intern, prelude::*};
 
-/// CPython's thresholds, before and from 3.13. Any other is the user's choice.
-const DEFAULTS: [usize; 2] = [700, 2000];
+use crate::host::Host;
+
 /// The most room for one waiting request. What an app keeps for itself earns none.
 const ROOM_PER_TASK: usize = 256;
-/// The most for all. It bounds the garbage that piles up, once, when an app begins to make more.
 const MOST_ROOM: usize = 20_000;
+/// The room for garbage is the default divided by this. Requests that are alive at a run leave
+/// theirs to an older generation, where it stays longer.
+const GARBAGE_DIVISOR: usize = 4;
+/// Room that no batch has needed for this many turns is taken away, without waiting for a run.
+const TURNS_REMEMBERED: u64 = 64;
 
 /// An entry in `gc.callbacks` for as long as its `with` block lasts. It is native, so that no
 /// debugger steps into it and no thread takes the GIL in the middle of an allocation.
@@ -26,28 +29,54 @@ pub struct Pacer {
     default: usize,
     /// The threshold that this last set.
     own: AtomicUsize,
+    /// How many young objects the latest run began with.
+    young: AtomicUsize,
+    most_tasks: AtomicUsize,
 }
 
 impl Pacer {
+    #[inline]
+    pub fn after_turn(&self, py: Python<'_>, turn: u64) -> PyResult<()> {
+        if self.own.load(Relaxed) == self.default {
+            return Ok(());
+        }
+        let tasks = self.tasks.bind(py).len();
+        let most_tasks = self.most_tasks.fetch_max(tasks, Relaxed).max(tasks);
+        if !turn.is_multiple_of(TURNS_REMEMBERED) {
+            return Ok(());
+        }
+        self.most_tasks.store(tasks, Relaxed);
+        self.set(py, self.own.load(Relaxed), most_tasks)
+    }
+
     /// Does nothing once someone else has set the threshold.
-    fn replace(&self, py: Python<'_>, choose: impl FnOnce(usize) -> usize) -> PyResult<()> {
+    fn set(&self, py: Python<'_>, wanted: usize, tasks: usize) -> PyResult<()> {
         let (gc, own) = (self.gc.bind(py), self.own.load(Relaxed));
-        let next = choose(own);
-        if next != own && DEFAULTS.contains(&self.default) && threshold(gc)? == own {
+        let next = wanted.clamp(self.default, self.default + MOST_ROOM.min(tasks * ROOM_PER_TASK));
+        if next != own && self.first(intern!(py, "get_threshold"))? == own {
             self.own.store(next, Relaxed);
+            self.most_tasks.fetch_max(self.tasks.bind(py).len(), Relaxed);
             gc.call_method1(intern!(py, "set_threshold"), (next,))?;
         }
         Ok(())
+    }
+
+    /// What a function of `gc` says of the youngest generation.
+    fn first(&self, function: &Bound<'_, PyString>) -> PyResult<usize> {
+        self.gc.bind(function.py()).call_method0(function)?.get_item(0)?.extract()
     }
 }
 
 #[pymethods]
 impl Pacer {
     #[new]
-    fn new(tasks: Bound<'_, PyDict>) -> PyResult<Self> {
-        let gc = tasks.py().import("gc")?;
-        let default = threshold(&gc)?;
-        Ok(Self { gc: gc.unbind(), tasks: tasks.unbind(), default, own: default.into() })
+    fn new(py: Python<'_>, host: &Host) -> PyResult<Py<Self>> {
+        let default = if py.version_info() >= (3, 13) { 2000 } else { 700 };
+        let (gc, tasks) = (py.import("gc")?.unbind(), host.tasks.clone_ref(py));
+        let (own, young, most_tasks) = (default.into(), 0.into(), 0.into());
+        let pacer = Py::new(py, Self { gc, tasks, default, own, young, most_tasks })?;
+        _ = host.pacer.set(pacer.clone_ref(py));
+        Ok(pacer)
     }
 
     fn __enter__(this: &Bound<'_, Self>) -> PyResult<()> {
@@ -60,22 +89,22 @@ impl Pacer {
         let (py, pacer) = (this.py(), this.get());
         // The app may have cleared the list.
         _ = pacer.gc.bind(py).getattr("callbacks")?.call_method1("remove", (this,));
-        pacer.replace(py, |_| pacer.default)
+        pacer.set(py, pacer.default, 0)
     }
 
     fn __call__(&self, phase: &str, run: &Bound<'_, PyAny>) -> PyResult<()> {
         let py = run.py();
         let figure = |name| run.get_item(name)?.extract::<usize>();
         // A full collection says nothing of the young.
-        if phase != "stop" || figure(intern!(py, "generation"))? == 2 {
+        if figure(intern!(py, "generation"))? == 2 {
             return Ok(());
         }
-        let (freed, tasks) = (figure(intern!(py, "collected"))?, self.tasks.bind(py).len());
-        let most = MOST_ROOM.min(tasks * ROOM_PER_TASK);
-        self.replace(py, |young| self.default + young.saturating_sub(freed).min(most))
+        if phase == "start" {
+            // A free-threaded build can count below zero.
+            self.young.store(self.first(intern!(py, "get_count")).unwrap_or(0), Relaxed);
+            return Ok(());
+        }
+        let alive = self.young.load(Relaxed).saturating_sub(figure(intern!(py, "collected"))?);
+        self.set(py, alive + self.default / GARBAGE_DIVISOR, self.tasks.bind(py).len())
     }
-}
-
-fn threshold(gc: &Bound<'_, PyModule>) -> PyResult<usize> {
-    gc.call_method0(intern!(gc.py(), "get_threshold"))?.get_item(0)?.extract()
 }

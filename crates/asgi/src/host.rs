@@ -4,9 +4,9 @@ mod launch;
 mod turn;
 
 use std::os::fd::{AsRawFd, RawFd};
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -17,6 +17,7 @@ use servery_server::listen::Address;
 use servery_server::{Handle, Leave, Server};
 
 pub use self::launch::Outcome;
+use crate::collector::Pacer;
 use crate::engine::Engine;
 use crate::lock::Lock;
 use crate::mailbox::Work;
@@ -40,7 +41,8 @@ pub struct Host {
     run: Py<PyAny>,
     /// Running tasks by their tickets' ids. The loop itself holds them only weakly.
     #[pyo3(get)]
-    tasks: Py<PyDict>,
+    pub tasks: Py<PyDict>,
+    pub pacer: OnceLock<Py<Pacer>>,
     task_class: Py<PyAny>,
     task_options: Py<PyDict>,
     is_eager: bool,
@@ -85,6 +87,7 @@ impl Host {
             is_forked: AtomicBool::new(false),
             run,
             tasks: PyDict::new(py).unbind(),
+            pacer: OnceLock::new(),
             task_class: py.import("asyncio")?.getattr("Task")?.unbind(),
             task_options: task_options.unbind(),
             is_eager,

@@ -71,15 +71,15 @@ impl Shared {
     pub(crate) fn spawn<S: App>(
         self: &Arc<Self>,
         stack: S,
-        stream: Stream,
+        mut stream: Stream,
         client: Option<SocketAddr>,
         local: Address,
     ) {
         let registration = self.registry.register(stream.as_raw_fd(), self.headers.clone());
-        if stream.was_used {
-            registration.connection.advances.beat();
-        }
         let mut watch = Watch::new(self.clone(), registration.connection.clone());
+        if let Some(past) = stream.past.take() {
+            watch.resume(*past);
+        }
         let socket = Socket::new(stream, registration, self.config.limits.progress_timeout);
         let shared = self.clone();
         tokio::spawn(async move {
@@ -88,7 +88,8 @@ impl Shared {
             let connection = Arc::new(ConnectionInfo::new(local, tls));
             let _announces_the_end = connection.ended.clone().drop_guard();
             let peer = Peer { client, secure, connection };
-            let front = Front::new(stack, shared.clone(), watch.connection.clone(), peer);
+            let front =
+                Front::new(stack, shared.clone(), watch.connection.clone(), peer, watch.opened);
             // Boxed, so that no HTTP/1 connection pays for its size.
             match watch.is_http2 {
                 true => Box::pin(shared.serve_http2(transport, front, &mut watch)).await,

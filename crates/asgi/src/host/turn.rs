@@ -84,6 +84,9 @@ impl Host {
         if has_more || has_deferred || !mailbox.inbox.lock().is_empty() {
             host.turns.request(py)?;
         }
+        if let Some(pacer) = host.pacer.get() {
+            pacer.get().after_turn(py, host.turns.count())?;
+        }
         failure.map_or(Ok(()), Err)
     }
 

@@ -39,18 +39,21 @@ pub(super) fn binder(settings: &Settings) -> Result<(Bind, Addresses), Problem> 
     let addresses = Arc::clone(&announced);
     // A socket's file stays until the exit: workers still accept on it during --drain-delay.
     let mut files = Vec::new();
+    let inherited = (!inherited.is_empty()).then(|| pack(inherited)).transpose()?;
     let open = move || {
-        let cannot = |error| Problem::new(format!("cannot listen on {listen}: {error}"));
-        let handover = Handover::new().map_err(cannot)?;
-        let mut sockets = if inherited.is_empty() {
-            let bound = bind(&listen).map_err(problem)?;
-            files.push(bound.cleanup);
-            bound.sockets
-        } else {
-            let copies = inherited.iter().map(OwnedFd::try_clone).collect::<Result<_, _>>();
-            copies.map_err(cannot)?
+        let sockets = match &inherited {
+            None => {
+                let bound = bind(&listen).map_err(problem)?;
+                files.push(bound.cleanup);
+                pack(bound.sockets)?
+            }
+            Some(inherited) => {
+                let copies = inherited.iter().map(OwnedFd::try_clone).collect::<Result<_, _>>();
+                copies
+                    .map_err(|error| Problem::new(format!("cannot listen on {listen}: {error}")))?
+            }
         };
-        let found: Vec<_> = sockets.iter().flat_map(Address::of).collect();
+        let found: Vec<_> = sockets[..sockets.len() - 2].iter().flat_map(Address::of).collect();
         // A port that was picked freely must be the same one after a failed reload.
         if let (Listen::Tcp { port, .. }, Some(Address::Tcp(picked))) = (&mut listen, found.first())
         {
@@ -58,14 +61,20 @@ pub(super) fn binder(settings: &Settings) -> Result<(Bind, Addresses), Problem> 
         }
         announce(scheme, &found);
         _ = announced.set(found);
-        // With the listeners, so that it is closed when they are.
-        sockets.extend([handover.sender, handover.receiver]);
         Ok(sockets)
     };
     Ok((Box::new(open), addresses))
 }
 
-/// Parts what [`binder`] opened into the listeners and the handover queue.
+/// Adds the two ends of a handover queue, so that it is open for just as long as the listeners.
+fn pack(mut listeners: Vec<OwnedFd>) -> Result<Vec<OwnedFd>, Problem> {
+    let Handover { sender, receiver } = Handover::new()
+        .map_err(|error| Problem::new(format!("cannot open a socket for the workers: {error}")))?;
+    listeners.extend([sender, receiver]);
+    Ok(listeners)
+}
+
+/// Undoes [`pack`].
 pub(crate) fn unpack(mut sockets: Vec<OwnedFd>) -> (Vec<OwnedFd>, Option<Handover>) {
     let ends = sockets.pop().zip(sockets.pop());
     (sockets, ends.map(|(receiver, sender)| Handover { sender, receiver }))

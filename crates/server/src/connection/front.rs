@@ -38,6 +38,7 @@ impl<S> Front<S> {
         shared: Arc<Shared>,
         connection: Arc<Connection>,
         peer: Peer,
+        opened: Instant,
     ) -> Self {
         let config = &shared.config;
         // Shortened at random, so that connections made together do not all reconnect together.
@@ -45,7 +46,7 @@ impl<S> Front<S> {
         Self {
             stack: RefCell::new(stack),
             trusts_peer: config.trusted_proxies.trusts(peer.client),
-            retires_at: age.map(|age| Instant::now() + age.into()),
+            retires_at: age.map(|age| opened + age.into()),
             shared,
             connection,
             peer: peer.into(),

@@ -1,6 +1,6 @@
 //! The open connections, and what a stop needs to know of each.
 
-use std::os::fd::{OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
@@ -101,7 +101,8 @@ impl Registry {
     }
 
     pub(crate) fn descriptors(&self) -> Vec<RawFd> {
-        self.connections.lock().iter().map(|(_, connection)| connection.fd).collect()
+        let sender = self.handover.get().map(AsRawFd::as_raw_fd);
+        self.connections.lock().iter().map(|(_, connection)| connection.fd).chain(sender).collect()
     }
 }
 

@@ -231,9 +231,12 @@ pub(super) fn discard_unread(connection: &Connection, cx: &mut Context<'_>) {
         // hyper closes now, so the client hears the end without having to finish.
         *slot = None;
     }
-    while let Some(Poll::Ready(frame)) = slot.as_mut().map(|body| Pin::new(body).poll_frame(cx)) {
-        if !matches!(frame, Some(Ok(_))) {
-            connection.has_unread_input.set(frame.is_some());
+    while let Some(body) = slot.as_mut()
+        && let Poll::Ready(frame) = Pin::new(&mut *body).poll_frame(cx)
+    {
+        // Once the response is out, hyper announces no end after a body of known length.
+        if !matches!(frame, Some(Ok(_))) || body.is_end_stream() {
+            connection.has_unread_input.set(matches!(frame, Some(Err(_))));
             *slot = None;
             // Nothing listens for a disconnect until hyper is polled again.
             cx.waker().wake_by_ref();

@@ -44,6 +44,7 @@ pub(super) struct Watch {
     shared: Arc<Shared>,
     pub(super) connection: Arc<Connection>,
     pub(super) is_http2: bool,
+    pub(super) opened: Instant,
     is_lingering: bool,
     /// Neither TLS nor hyper has state for the socket, so another process could go on with it.
     is_bare: bool,
@@ -68,6 +69,7 @@ impl Watch {
             shared,
             connection,
             is_http2: false,
+            opened: now,
             is_lingering: false,
             is_bare: false,
             was_awaited: false,

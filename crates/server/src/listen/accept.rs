@@ -74,10 +74,10 @@ impl Listener {
 
     #[cold]
     fn take_over(&self) -> io::Result<(Stream, Option<SocketAddr>)> {
-        let (socket, was_used) = handover::receive(self.socket.get_ref())?;
+        let (socket, past) = handover::receive(self.socket.get_ref())?;
         let peer = socket.peer_addr().map_err(|_| io::ErrorKind::ConnectionReset)?;
         let mut stream = Stream::new(socket.into())?;
-        stream.was_used = was_used;
+        stream.past = Some(Box::new(past));
         Ok((stream, peer.as_socket().map(unmapped)))
     }
 

@@ -8,12 +8,19 @@ use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
 
-use rustix::io::{FdFlags, fcntl_setfd};
+use coarsetime::Duration;
+use rustix::io::Errno;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 use socket2::Socket;
+
+#[cfg(not(target_vendor = "apple"))]
+const CLOEXEC: RecvFlags = RecvFlags::CMSG_CLOEXEC;
+/// There it can only be set afterwards.
+#[cfg(target_vendor = "apple")]
+const CLOEXEC: RecvFlags = RecvFlags::empty();
 
 /// A queue of open connections, kept by the kernel. Every server on a listener has both its ends.
 ///
@@ -34,28 +41,40 @@ impl Handover {
     }
 }
 
+/// What a connection takes along, so that moving extends none of its deadlines.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Past {
+    pub(crate) was_used: bool,
+    pub(crate) idle: Duration,
+    pub(crate) age: Duration,
+}
+
 /// Queues a copy of `connection`. It fails at once if the queue is full.
-pub(crate) fn send(sender: &OwnedFd, connection: BorrowedFd<'_>, was_used: bool) -> io::Result<()> {
-    let connections = [connection];
+pub(crate) fn send(sender: &OwnedFd, connection: BorrowedFd<'_>, past: Past) -> Result<(), Errno> {
+    let words = [past.was_used.into(), past.idle.as_ticks(), past.age.as_ticks()];
+    let (message, connections) = (words.map(u64::to_ne_bytes), [connection]);
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut extras = SendAncillaryBuffer::new(&mut space);
     extras.push(SendAncillaryMessage::ScmRights(&connections));
-    sendmsg(sender, &[IoSlice::new(&[was_used.into()])], &mut extras, SendFlags::DONTWAIT)?;
-    Ok(())
+    let parts = [IoSlice::new(message.as_flattened())];
+    sendmsg(sender, &parts, &mut extras, SendFlags::DONTWAIT).map(drop)
 }
 
-/// The next connection, and whether it has carried a request.
-pub(super) fn receive(receiver: &Socket) -> io::Result<(Socket, bool)> {
-    let mut was_used = [0];
+pub(super) fn receive(receiver: &Socket) -> io::Result<(Socket, Past)> {
+    // The kernel would close a connection that we have no descriptor for. So ask for one first.
+    drop(receiver.try_clone()?);
+    let mut message = [[0; 8]; 3];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut extras = RecvAncillaryBuffer::new(&mut space);
-    recvmsg(receiver, &mut [IoSliceMut::new(&mut was_used)], &mut extras, RecvFlags::empty())?;
+    recvmsg(receiver, &mut [IoSliceMut::new(message.as_flattened_mut())], &mut extras, CLOEXEC)?;
     let connection = extras.drain().find_map(|extra| match extra {
         RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
         _ => None,
     });
-    // The kernel closes a descriptor that the receiver has no room for.
-    let connection = connection.ok_or(rustix::io::Errno::MFILE)?;
-    fcntl_setfd(&connection, FdFlags::CLOEXEC)?;
-    Ok((connection.into(), was_used != [0]))
+    let connection = Socket::from(connection.ok_or(Errno::MFILE)?);
+    #[cfg(target_vendor = "apple")]
+    connection.set_cloexec(true)?;
+    let [was_used, idle, age] = message.map(u64::from_ne_bytes);
+    let [idle, age] = [idle, age].map(Duration::from_ticks);
+    Ok((connection, Past { was_used: was_used != 0, idle, age }))
 }

@@ -12,6 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::coop;
 
 use super::Address;
+use super::handover::Past;
 
 #[cfg(not(target_vendor = "apple"))]
 const NO_SIGPIPE: SendFlags = SendFlags::NOSIGNAL;
@@ -28,8 +29,8 @@ pub struct Stream {
     socket: AsyncFd<OwnedFd>,
     /// The last write found no room.
     is_full: bool,
-    /// It carried requests for the server that handed it over.
-    pub(crate) was_used: bool,
+    /// If another server handed it over.
+    pub(crate) past: Option<Box<Past>>,
 }
 
 impl Stream {
@@ -37,7 +38,7 @@ impl Stream {
     pub(super) fn new(socket: OwnedFd) -> io::Result<Self> {
         // SAFETY: `OwnedFd` owns its descriptor, and nothing replaces it inside the `AsyncFd`.
         let socket = unsafe { AsyncFd::register(socket) }?;
-        Ok(Self { socket, is_full: false, was_used: false })
+        Ok(Self { socket, is_full: false, past: None })
     }
 
     /// Asks the kernel; [`Listener::local_address_of`](super::Listener::local_address_of) mostly

@@ -8,6 +8,7 @@ use std::process::ExitStatus;
 
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown, sendmsg};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncWriteExt, BufReader, Interest};
 use tokio::net::UnixStream;
 use tokio::net::unix::{ReadHalf, WriteHalf};
@@ -118,11 +119,18 @@ async fn write(writer: &mut WriteHalf<'_>, line: &[u8], descriptors: &[OwnedFd])
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut extras = SendAncillaryBuffer::new(&mut space);
         extras.push(SendAncillaryMessage::ScmRights(&descriptors));
-        Ok(sendmsg(socket, &[IoSlice::new(line)], &mut extras, SendFlags::empty())?)
+        // Linux counts all of this user's descriptors in flight, queued connections too, against
+        // our limit on open files, and a worker may have raised its own.
+        let limit = getrlimit(Resource::Nofile);
+        _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+        let sent = sendmsg(socket, &[IoSlice::new(line)], &mut extras, SendFlags::empty());
+        _ = setrlimit(Resource::Nofile, limit);
+        Ok(sent?)
     };
     let sent = match descriptors {
         [] => 0,
-        _ => socket.async_io(Interest::WRITABLE, send).await?,
+        // A worker that gets the line without them says so.
+        _ => socket.async_io(Interest::WRITABLE, send).await.unwrap_or(0),
     };
     writer.write_all(&line[sent..]).await
 }

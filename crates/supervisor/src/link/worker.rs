@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, recvmsg};
 use serde_json::Value;
 use tokio::sync::Notify;
 
@@ -168,7 +168,9 @@ impl Read for Inbox {
         let mut extras = RecvAncillaryBuffer::new(&mut space);
         let buffers = &mut [IoSliceMut::new(buffer)];
         let received = recvmsg(&self.socket, buffers, &mut extras, RecvFlags::empty())?;
-        for extra in extras.drain() {
+        // Some are missing then, and the rest are of no use.
+        let is_cut = received.flags.contains(ReturnFlags::CTRUNC);
+        for extra in extras.drain().filter(|_| !is_cut) {
             if let RecvAncillaryMessage::ScmRights(descriptors) = extra {
                 for descriptor in descriptors {
                     fcntl_setfd(&descriptor, FdFlags::CLOEXEC)?;

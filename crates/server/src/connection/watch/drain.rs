@@ -1,12 +1,11 @@
 //! A connection's part in a drain: how long it is waited for, and whether it moves to a successor.
 
-use std::io::ErrorKind;
-
 use coarsetime::{Duration, Instant};
+use rustix::io::Errno;
 use servery_lifespan_core::Leave;
 
 use super::{Activity, UNSENT_CHECK, Watch};
-use crate::listen::handover;
+use crate::listen::handover::{self, Past};
 
 /// A stop waits this long after a connection's last response, as a busy client reuses it at once.
 const WARM_MILLIS: u64 = 50;
@@ -14,8 +13,8 @@ const WARM_MILLIS: u64 = 50;
 const PAUSE_MILLIS: u64 = 500;
 /// A retiring worker waits this long for an idle connection to be used once more.
 const RETIRE_GRACE_SECONDS: u64 = 2;
-/// How long after that it waits for room to hand the connection over.
-const HANDOVER_SECONDS: u64 = 2;
+/// The longest wait between tries to hand a connection over.
+const RETRY_MILLIS: u64 = 1000;
 /// While a stop waits for other work, an idle connection stays this long, to answer with 503.
 const STOP_GRACE_SECONDS: u64 = 3;
 
@@ -76,14 +75,27 @@ impl Watch {
         if now < due {
             return Some(Part::Stays { until: Some(due) });
         }
-        let Err(error) = handover::send(sender, self.connection.socket(), was_used) else {
-            return Some(Part::HandedOver);
-        };
-        // In a reload nobody makes room until this server has gone.
-        let may_get_room = error.kind() == ErrorKind::WouldBlock
-            && leave == Leave::Retire
-            && now < due + Duration::from_secs(HANDOVER_SECONDS);
-        may_get_room.then(|| Part::Stays { until: Some(now + UNSENT_CHECK.into()) })
+        let past = Past { was_used, idle: now - self.since, age: now - self.opened };
+        match handover::send(sender, self.connection.socket(), past) {
+            Ok(()) => Some(Part::HandedOver),
+            // In a reload nobody makes room until this server has gone.
+            Err(Errno::AGAIN | Errno::TOOMANYREFS) if leave == Leave::Retire => {
+                // At random, or thousands would try together and find room for a few.
+                let pause = fastrand::u64(..=(now - due).as_millis().min(RETRY_MILLIS));
+                let until = now + UNSENT_CHECK.into() + Duration::from_millis(pause);
+                Some(Part::Stays { until: Some(until) })
+            }
+            Err(_) => None,
+        }
+    }
+
+    /// Goes on with a connection that another server handed over.
+    pub(in crate::connection) fn resume(&mut self, past: Past) {
+        if past.was_used {
+            self.connection.advances.beat();
+        }
+        self.seen = (self.activity(), self.connection.advances.get());
+        (self.since, self.opened) = (self.opened - past.idle, self.opened - past.age);
     }
 
     /// When a drain may stop waiting for this connection, if it stays as it is.
@@ -116,9 +128,33 @@ impl Watch {
 
 #[cfg(test)]
 mod tests {
+    use std::os::fd::AsRawFd;
+    use std::os::unix::net::UnixStream;
+
     use super::super::tests::watch;
     use super::*;
     use crate::Config;
+    use crate::connection::state::Connection;
+    use crate::listen::{Handover, Listener};
+
+    #[tokio::test]
+    async fn a_connection_keeps_its_deadlines_when_it_moves() {
+        let (queue, (ours, _theirs)) = (Handover::new().unwrap(), UnixStream::pair().unwrap());
+        let listener = Listener::from_handover(queue.receiver).unwrap();
+        let mut old = watch(Config::default());
+        old.shared.registry.handover.set(queue.sender).unwrap();
+        old.connection = Connection::new(ours.as_raw_fd(), Default::default()).into();
+        let [idle, age] = [2, 3].map(Duration::from_secs);
+        let now = old.opened + age;
+        (old.is_bare, old.seen.0, old.since) = (true, Activity::Idle, now - idle);
+        assert!(matches!(old.hand_over(Leave::Quit, now, now), Some(Part::HandedOver)));
+
+        let mut new = watch(Config::default());
+        let arrived = new.opened;
+        new.resume(*listener.accept_now().unwrap().0.past.unwrap());
+        assert_eq!(new.deadline(), Some(arrived - idle + new.keep_alive));
+        assert_eq!(new.opened, arrived - age);
+    }
 
     #[tokio::test]
     async fn a_reload_waits_longer_than_a_stop_for_a_client_that_cannot_be_handed_over() {
