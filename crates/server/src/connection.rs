@@ -10,6 +10,7 @@ mod response_body;
 mod socket;
 mod state;
 mod transport;
+mod triage;
 mod wakes;
 mod watch;
 
@@ -80,9 +81,14 @@ impl Shared {
         if let Some(past) = stream.past.take() {
             watch.resume(*past);
         }
-        let socket = Socket::new(stream, registration, self.config.limits.progress_timeout);
+        let needs_triage = stream.needs_triage;
+        let mut socket = Socket::new(stream, registration, self.config.limits.progress_timeout);
         let shared = self.clone();
         tokio::spawn(async move {
+            if needs_triage {
+                let Some(kept) = Box::pin(shared.triage(socket, &mut watch)).await else { return };
+                socket = kept;
+            }
             let Some((transport, tls)) = shared.open(socket, &mut watch).await else { return };
             let secure = tls.is_some();
             let connection = Arc::new(ConnectionInfo::new(local, tls));

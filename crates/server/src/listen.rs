@@ -21,7 +21,7 @@ use std::{fmt, io};
 
 use socket2::{Domain, SockRef, Socket, Type};
 
-pub use self::accept::Listener;
+pub use self::accept::{Accepted, Listener};
 pub use self::error::BindError;
 use self::error::Cause;
 pub use self::handover::Handover;

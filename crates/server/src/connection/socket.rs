@@ -26,7 +26,7 @@ const HALF_CLOSE_GRACE: Duration = Duration::from_millis(100);
 pub(crate) struct Socket {
     /// Before the stream, so that the descriptor is unlisted before it is closed.
     pub(super) registration: Registration,
-    stream: Stream,
+    pub(super) stream: Stream,
     progress_timeout: Duration,
     patience: Patience,
     next_unsent_check: Patience,

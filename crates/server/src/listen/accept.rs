@@ -11,6 +11,9 @@ use tokio::io::unix::AsyncFd;
 
 use super::{Address, Stream, handover, unmapped};
 
+/// A connection, and its peer's address if it has one.
+pub type Accepted = (Stream, Option<SocketAddr>);
+
 /// A listening socket, registered with the runtime.
 #[derive(Debug)]
 pub struct Listener {
@@ -39,11 +42,8 @@ impl Listener {
         Ok(Self { is_handover: true, ..Self::from_fd(receiver)? })
     }
 
-    /// The next connection, and its peer's address if it has one.
-    pub fn poll_accept(
-        &self,
-        cx: &mut Context<'_>,
-    ) -> Poll<io::Result<(Stream, Option<SocketAddr>)>> {
+    /// The next connection.
+    pub fn poll_accept(&self, cx: &mut Context<'_>) -> Poll<io::Result<Accepted>> {
         loop {
             let mut readiness = ready!(self.socket.poll_read_ready(cx))?;
             if let Ok(result) = readiness.try_io(|_| self.accept_now()) {
@@ -59,7 +59,7 @@ impl Listener {
 
     /// Asks the kernel directly, for connections that the runtime has not heard of yet.
     /// An empty backlog is the error `WouldBlock`.
-    pub fn accept_now(&self) -> io::Result<(Stream, Option<SocketAddr>)> {
+    pub fn accept_now(&self) -> io::Result<Accepted> {
         if self.is_handover {
             return self.take_over();
         }
@@ -73,7 +73,7 @@ impl Listener {
     }
 
     #[cold]
-    fn take_over(&self) -> io::Result<(Stream, Option<SocketAddr>)> {
+    fn take_over(&self) -> io::Result<Accepted> {
         let (socket, past) = handover::receive(self.socket.get_ref())?;
         let peer = socket.peer_addr().map_err(|_| io::ErrorKind::ConnectionReset)?;
         let mut stream = Stream::new(socket.into())?;

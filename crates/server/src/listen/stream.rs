@@ -31,6 +31,8 @@ pub struct Stream {
     is_full: bool,
     /// If another server handed it over.
     pub(crate) past: Option<Box<Past>>,
+    /// It was accepted only because it may be a health check.
+    pub(crate) needs_triage: bool,
 }
 
 impl Stream {
@@ -38,13 +40,28 @@ impl Stream {
     pub(super) fn new(socket: OwnedFd) -> io::Result<Self> {
         // SAFETY: `OwnedFd` owns its descriptor, and nothing replaces it inside the `AsyncFd`.
         let socket = unsafe { AsyncFd::register(socket) }?;
-        Ok(Self { socket, is_full: false, past: None })
+        Ok(Self { socket, is_full: false, past: None, needs_triage: false })
     }
 
     /// Asks the kernel; [`Listener::local_address_of`](super::Listener::local_address_of) mostly
     /// need not.
     pub fn local_address(&self) -> io::Result<Address> {
         Address::of(self)
+    }
+
+    /// Copies the first bytes that wait, and leaves them there.
+    pub(crate) fn poll_peek(
+        &self,
+        cx: &mut Context<'_>,
+        bytes: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        loop {
+            let mut readiness = ready!(self.socket.poll_read_ready(cx))?;
+            match recv(&self.socket, &mut *bytes, RecvFlags::PEEK) {
+                Err(Errno::AGAIN) => readiness.clear_ready(),
+                peeked => return Poll::Ready(Ok(peeked?.0)),
+            }
+        }
     }
 
     #[inline]
