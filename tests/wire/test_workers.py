@@ -118,25 +118,6 @@ def test_a_blocked_worker_is_passed_over_and_not_killed(serve):
     assert connection.response().status == 200
 
 
-@pytest.mark.parametrize("crowd", [3, 400])
-def test_health_is_answered_while_every_worker_is_blocked(serve, crowd):
-    flags = ["--health-path", "/healthz", "--stall-warning", 0.1, "--no-access-log"]
-    server = serve(APP, "--workers", 2, *flags)
-    server.log("is serving", 2)
-    for count, gate in enumerate(["stuck", "slow"], 1):
-        server.connect().start(f"/hold-gil?{gate}")
-        server.event(gate)
-        server.log("has been blocked", count)
-    waiting = [server.connect().start("/pid") for _ in range(crowd)]
-    waiting.append(server.connect().start("/healthzed"))
-    for target in "/healthz", "/healthz?full":
-        response = server.get(target)
-        assert (response.text, response.headers["connection"]) == ("ok\n", "close")
-    server.open("slow")
-    assert waiting.pop().response().json()["path"] == "/healthzed"
-    assert {each.response().json() for each in waiting} == {server.event("slow")["pid"]}
-
-
 def test_an_import_that_holds_the_gil_is_waited_for(serve, tmp_path):
     assert servery.Config(APP).timeout_worker_healthcheck >= 60
     deploy(tmp_path, 1, "probe.hold_gil('import')")

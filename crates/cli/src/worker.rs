@@ -76,9 +76,16 @@ pub fn join<T: Send + Sync + 'static>(
     let counters = link.counters();
     let siblings = Siblings { count: &counters.workers, accepted: &counters.accepted };
     link.imported(Worker(handle.clone()));
+    let mut readiness = Poll::Ready(());
     server
         .share_listeners(siblings)
-        .accept_when(move |cx| if siblings.others() > 0 { can_serve(cx) } else { Poll::Ready(()) })
+        .accept_when(move |cx| {
+            // One that is blocked as its last sibling dies leaves the backlog to the replacement.
+            if readiness.is_pending() || siblings.others() > 0 {
+                readiness = can_serve(cx);
+            }
+            readiness
+        })
         .listen_with_handover(async move {
             logs::divert(None);
             let sockets = link.ready().await?;

@@ -13,7 +13,8 @@ use tokio::sync::oneshot;
 use crate::App;
 use crate::connection::Shared;
 use crate::listen::Listener;
-use crate::siblings::{Siblings, Standstill, Turns};
+use crate::siblings::{Siblings, Turns};
+use crate::standstill::Standstill;
 
 /// The wait after an accept fails for want of descriptors or memory. Connections queue meanwhile.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -37,14 +38,16 @@ pub(crate) async fn accept<S: App>(
     let mut last_complaint = None::<Instant>;
     let mut turn = 0;
     let mut turns = siblings.map(Turns::new);
-    let mut standstill = siblings.filter(|_| shared.can_triage()).map(Standstill::new);
+    let mut standstill = siblings.map(Standstill::new);
     let leave = loop {
         let next = poll_fn(|cx| {
             if let Poll::Ready(leave) = closing.as_mut().poll(cx) {
                 return Poll::Ready(Err(leave.ok()));
             }
             if readiness(cx).is_pending() {
-                let Some(standstill) = &mut standstill else { return Poll::Pending };
+                let Some(standstill) = standstill.as_mut().filter(|_| shared.can_triage()) else {
+                    return Poll::Pending;
+                };
                 let accepted;
                 (turn, accepted) = ready!(standstill.poll_accept(cx, &listeners));
                 return Poll::Ready(Ok(accepted));

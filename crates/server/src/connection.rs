@@ -81,13 +81,14 @@ impl Shared {
         if let Some(past) = stream.past.take() {
             watch.resume(*past);
         }
-        let needs_triage = stream.needs_triage;
-        let mut socket = Socket::new(stream, registration, self.config.limits.progress_timeout);
+        let triage = stream.triage.take();
+        let socket = Socket::new(stream, registration, self.config.limits.progress_timeout);
         let shared = self.clone();
         tokio::spawn(async move {
-            if needs_triage {
-                let Some(kept) = Box::pin(shared.triage(socket, &mut watch)).await else { return };
-                socket = kept;
+            if let Some(_place) = triage
+                && !Box::pin(shared.triage(&socket)).await
+            {
+                return;
             }
             let Some((transport, tls)) = shared.open(socket, &mut watch).await else { return };
             let secure = tls.is_some();

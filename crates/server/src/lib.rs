@@ -21,6 +21,7 @@ mod proxy;
 mod reading;
 mod server;
 mod siblings;
+mod standstill;
 pub mod tls;
 pub mod websocket;
 

@@ -4,7 +4,6 @@
 //! that is ahead of its share gives the others a head start, and takes only what they leave. That
 //! keeps the shares even, yet no connection waits for a process that is busy or blocked.
 
-use std::io;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
@@ -12,14 +11,12 @@ use std::time::Duration;
 
 use tokio::time::{Instant, Sleep, sleep};
 
-use crate::listen::{Accepted, Listener};
+use crate::listen::Listener;
 
 const HEAD_START: Duration = Duration::from_millis(1);
 /// A process may be ahead by an eighth of what it took in about this time, so that head starts
 /// become rare as connections come faster.
 const RECENT: Duration = Duration::from_millis(100);
-/// When no process has accepted for this long although a connection waits, all of them are blocked.
-const STANDSTILL: Duration = Duration::from_millis(100);
 /// How many connections beyond that are remembered, and evened out later.
 const MEMORY: i64 = 16;
 
@@ -101,47 +98,6 @@ impl Turns {
 
     fn slack(&self) -> i64 {
         self.recent / 8
-    }
-}
-
-/// Takes the connections that every process leaves waiting, for one that cannot serve them itself.
-pub(crate) struct Standstill {
-    siblings: Siblings,
-    /// The shared total when the wait began.
-    wait: Option<(u64, Pin<Box<Sleep>>)>,
-}
-
-impl Standstill {
-    pub(crate) fn new(siblings: Siblings) -> Self {
-        Self { siblings, wait: None }
-    }
-
-    pub(crate) fn end(&mut self) {
-        self.wait = None;
-    }
-
-    /// The index of the listener, and what it gave.
-    #[cold]
-    pub(crate) fn poll_accept(
-        &mut self,
-        cx: &mut Context<'_>,
-        listeners: &[Listener],
-    ) -> Poll<(usize, io::Result<Accepted>)> {
-        let bound = || listeners.iter().enumerate().filter(|(_, listener)| !listener.is_handover);
-        while bound().any(|(_, listener)| listener.poll_pending(cx).is_ready()) {
-            let total = self.siblings.accepted.load(Relaxed);
-            let (earlier, timer) =
-                self.wait.get_or_insert_with(|| (total, Box::pin(sleep(STANDSTILL))));
-            ready!(timer.as_mut().poll(cx));
-            for (index, listener) in bound().filter(|_| *earlier == total) {
-                if let Poll::Ready(mut accepted) = listener.poll_accept(cx) {
-                    accepted.iter_mut().for_each(|(stream, _)| stream.needs_triage = true);
-                    return Poll::Ready((index, accepted));
-                }
-            }
-            self.end();
-        }
-        Poll::Pending
     }
 }
 

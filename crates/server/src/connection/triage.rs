@@ -1,48 +1,62 @@
 //! A connection that was accepted while every worker is blocked, in case it asks for the health path.
 
+use std::future::poll_fn;
 use std::time::Duration;
 
 use rustix::io::Errno;
+use servery_lifespan_core::Leave;
+use tokio::time::{sleep, timeout};
 
 use super::Shared;
 use super::registry::Order;
 use super::socket::Socket;
-use super::watch::Watch;
 use crate::listen::handover::{self, Past};
 
-/// The wait for room in the queue.
-const RETRY: Duration = Duration::from_millis(50);
+/// The wait for a request's first bytes, and for room in the queue.
+const WAIT: Duration = Duration::from_millis(50);
 
 impl Shared {
-    /// Whether [`triage`](Self::triage) could tell a health check from another request.
+    /// Whether a health check could be told from another request, and would pass: a worker that
+    /// would fail it must not speak for the others. Other requests must find room in the queue.
     pub(crate) fn can_triage(&self) -> bool {
         self.config.health_path.is_some()
             && self.config.tls.is_none()
-            && self.registry.handover.get().is_some()
+            && self.registry.handover.get().is_some_and(handover::is_nearly_empty)
+            && self.handle.readiness().is_ok()
     }
 
-    /// Queues any other request, unread, for whichever worker is free first. Gives the socket back
-    /// if this worker is to serve it.
+    /// Queues any other request, unread, for whichever worker is free first. Returns whether this
+    /// worker is to serve the connection.
     #[cold]
-    pub(super) async fn triage(&self, socket: Socket, watch: &mut Watch) -> Option<Socket> {
-        let (path, sender) = self.config.health_path.as_ref().zip(self.registry.handover.get())?;
-        let mut start = vec![0; "HEAD ".len() + path.len() + 1];
-        let peek = watch.over_bare(true, |cx| socket.stream.poll_peek(cx, &mut start));
-        let length = peek.await.ok()?.ok()?;
+    pub(super) async fn triage(&self, socket: &Socket) -> bool {
+        let connection = &socket.registration.connection;
+        let (Some(path), Some(sender)) = (&self.config.health_path, self.registry.handover.get())
+        else {
+            return true;
+        };
+        let mut start = vec![0; "OPTIONS ".len() + path.len() + 1];
+        let peek = poll_fn(|cx| socket.stream.poll_peek(cx, &mut start));
+        let length = match timeout(WAIT, peek).await {
+            Ok(Ok(0) | Err(_)) => return false,
+            Ok(Ok(length)) => length,
+            Err(_silent) => 0,
+        };
         let mut words = start[..length].split(|byte| b" ?".contains(byte));
         if words.nth(1) == Some(path.as_bytes()) && words.next().is_some() {
             // A later request on it would wait for this worker alone.
-            watch.connection.is_closing.set(true);
-            return Some(socket);
+            connection.is_closing.set(true);
+            return true;
         }
         // In a stop, the queue may have been emptied for the last time.
-        while matches!(self.registry.order(), Order::Serve | Order::Finish) {
-            match handover::send(sender, watch.connection.socket(), Past::default()) {
-                Ok(()) => return None,
-                Err(Errno::AGAIN | Errno::TOOMANYREFS) => tokio::time::sleep(RETRY).await,
+        while let Order::Serve | Order::Finish | Order::Drain(Leave::Retire, _) =
+            self.registry.order()
+        {
+            match handover::send(sender, connection.socket(), Past::default()) {
+                Ok(()) => return false,
+                Err(Errno::AGAIN | Errno::TOOMANYREFS) => sleep(WAIT).await,
                 Err(_) => break,
             }
         }
-        Some(socket)
+        true
     }
 }

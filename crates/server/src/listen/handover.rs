@@ -9,6 +9,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
 
 use coarsetime::Duration;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -58,6 +59,11 @@ pub(crate) fn send(sender: &OwnedFd, connection: BorrowedFd<'_>, past: Past) -> 
     extras.push(SendAncillaryMessage::ScmRights(&connections));
     let parts = [IoSlice::new(message.as_flattened())];
     sendmsg(sender, &parts, &mut extras, SendFlags::DONTWAIT).map(drop)
+}
+
+/// On Linux, whether the queue is at most a quarter full.
+pub(crate) fn is_nearly_empty(sender: &OwnedFd) -> bool {
+    poll(&mut [PollFd::new(sender, PollFlags::OUT)], Some(&Timespec::default())) == Ok(1)
 }
 
 pub(super) fn receive(receiver: &Socket) -> io::Result<(Socket, Past)> {

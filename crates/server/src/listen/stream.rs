@@ -9,6 +9,7 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, Shutdown, recv, send, sendmsg, shutdown};
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::coop;
 
 use super::Address;
@@ -31,8 +32,8 @@ pub struct Stream {
     is_full: bool,
     /// If another server handed it over.
     pub(crate) past: Option<Box<Past>>,
-    /// It was accepted only because it may be a health check.
-    pub(crate) needs_triage: bool,
+    /// One of a few places, if it was accepted only because it may be a health check.
+    pub(crate) triage: Option<Box<OwnedSemaphorePermit>>,
 }
 
 impl Stream {
@@ -40,7 +41,7 @@ impl Stream {
     pub(super) fn new(socket: OwnedFd) -> io::Result<Self> {
         // SAFETY: `OwnedFd` owns its descriptor, and nothing replaces it inside the `AsyncFd`.
         let socket = unsafe { AsyncFd::register(socket) }?;
-        Ok(Self { socket, is_full: false, past: None, needs_triage: false })
+        Ok(Self { socket, is_full: false, past: None, triage: None })
     }
 
     /// Asks the kernel; [`Listener::local_address_of`](super::Listener::local_address_of) mostly
