@@ -58,7 +58,7 @@ pub fn frozen(rig: &Rig, tree: &str) -> Result<PathBuf> {
     let build = tempfile::tempdir_in(&rig.cache)?;
     Git(&rig.checkout.root).export(tree, source.path())?;
     let checkout = Checkout { root: source.path().into(), target: build.path().into() };
-    share_dependencies(&rig.checkout.target, &checkout.target)?;
+    share_dependencies(&rig.checkout, &checkout)?;
     let whole = build.path().join("whole");
     copy_stage(&checkout.stage(&rig.python, &build_profile())?, &whole)?;
     fs::rename(whole, &kept)?;
@@ -66,8 +66,13 @@ pub fn frozen(rig: &Rig, tree: &str) -> Result<PathBuf> {
 }
 
 /// A copy, because in one target folder cargo would take either tree's crates for the other's.
-fn share_dependencies(from: &Path, to: &Path) -> Result<()> {
-    let (from, to) = (build_folder(from), build_folder(to));
+fn share_dependencies(from: &Checkout, to: &Checkout) -> Result<()> {
+    // Cargo would not notice that they had another profile, and two cannot be linked together.
+    let profiles = [from, to].map(|checkout| checkout.root.join(".cargo/pgo"));
+    if !Command::new("diff").arg("--recursive").args(profiles).output()?.status.success() {
+        return Ok(());
+    }
+    let (from, to) = (build_folder(&from.target), build_folder(&to.target));
     fs::create_dir_all(&to)?;
     for part in [".fingerprint", "build", "deps"].map(|part| from.join(part)) {
         if part.exists() {
@@ -79,4 +84,28 @@ fn share_dependencies(from: &Path, to: &Path) -> Result<()> {
 
 fn copy_stage(stage: &Path, copy: &Path) -> Result<()> {
     output(Command::new("cp").args(["--recursive", "--dereference"]).args([stage, copy])).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_trees_with_the_same_profile_share_dependencies() -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        let checkout = |name: &str, counts: &str| -> Result<Checkout> {
+            let root = folder.path().join(name);
+            fs::create_dir_all(root.join(".cargo/pgo"))?;
+            fs::write(root.join(".cargo/pgo/any.profdata"), counts)?;
+            Ok(Checkout { target: root.join("target"), root })
+        };
+        let working = checkout("working", "new")?;
+        fs::create_dir_all(build_folder(&working.target).join("deps"))?;
+        for (counts, is_shared) in [("new", true), ("old", false)] {
+            let baseline = checkout(counts, counts)?;
+            share_dependencies(&working, &baseline)?;
+            assert_eq!(build_folder(&baseline.target).join("deps").exists(), is_shared);
+        }
+        Ok(())
+    }
 }
