@@ -195,6 +195,13 @@ def test_malformed_requests_are_refused_and_closed(server):
         assert connection.rest() == b"", sent
 
 
+@pytest.mark.parametrize("target", ["/hello?count>3", '/hello?name="Ag"', "/`hello`"])
+def test_a_url_that_needs_percent_encoding_is_refused_with_the_remedy(serve, target):
+    server = serve("exchange:app")
+    assert server.get(target).status == 400
+    server.log("must percent-encode")
+
+
 def test_a_length_beside_chunking_ends_the_connection(server):
     connection = server.connect()
     connection.start("/echo", headers={"content-length": 3} | CHUNKED, body=b"0\r\n\r\n")

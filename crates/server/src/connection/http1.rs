@@ -95,10 +95,7 @@ impl Shared {
                     || connection.has_order.get()
             }
             Ending::Closed(Err(error)) if error.is_parse() => {
-                let help = error
-                    .is_parse_too_large()
-                    .then_some("see --limit-request-head; a request has at most 100 headers");
-                tracing::warn!(help, "Refused an invalid HTTP request: {error}");
+                tracing::warn!(help = remedy(&error), "Refused an invalid HTTP request: {error}");
                 true
             }
             Ending::Expired(Some(Activity::Head)) => {
@@ -115,6 +112,16 @@ impl Shared {
             linger(transport.socket(), watch).await;
         }
     }
+}
+
+#[cold]
+fn remedy(error: &hyper::Error) -> Option<&'static str> {
+    if error.is_parse_too_large() {
+        return Some("see --limit-request-head; a request has at most 100 headers");
+    }
+    // Only hyper's words tell this one apart.
+    (error.to_string() == "invalid URI")
+        .then_some("the client must percent-encode <, >, quotes and backticks in a URL")
 }
 
 /// Returns whether the refusal went out.
