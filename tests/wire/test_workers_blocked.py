@@ -81,6 +81,22 @@ def test_a_new_worker_gets_what_has_waited(blocked, cure):
     assert not answerers(waiting + crowd(server, 10)) & old
 
 
+def test_what_comes_after_a_death_goes_to_the_replacement(blocked):
+    server = blocked("--stall-limit", 600)
+    # The other has seen no connection since it was blocked.
+    os.kill(server.event("stuck")["pid"], signal.SIGKILL)
+    server.log("a new one starts")
+    assert server.event("slow")["pid"] not in answerers(crowd(server, 10))
+
+
+def test_health_fails_during_the_drain_delay(blocked):
+    server = blocked("--stall-limit", 600, "--drain-delay", 600)
+    server.signal(signal.SIGTERM)
+    assert (
+        until(lambda: (response := probe(server)).status == 503 and response.text) == "delaying\n"
+    )
+
+
 def test_a_worker_past_the_stall_limit_does_not_speak_for_the_others(blocked):
     server = blocked("--stall-limit", 0.1)
     waiting = server.connect().start("/healthz")

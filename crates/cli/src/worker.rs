@@ -76,15 +76,13 @@ pub fn join<T: Send + Sync + 'static>(
     let counters = link.counters();
     let siblings = Siblings { count: &counters.workers, accepted: &counters.accepted };
     link.imported(Worker(handle.clone()));
-    let mut readiness = Poll::Ready(());
+    // One that is blocked as its last sibling dies leaves the backlog to the replacement.
+    let expects_others = settings.workers > Some(1);
     server
         .share_listeners(siblings)
-        .accept_when(move |cx| {
-            // One that is blocked as its last sibling dies leaves the backlog to the replacement.
-            if readiness.is_pending() || siblings.others() > 0 {
-                readiness = can_serve(cx);
-            }
-            readiness
+        .accept_when(move |cx| match expects_others || siblings.others() > 0 {
+            true => can_serve(cx),
+            false => Poll::Ready(()),
         })
         .listen_with_handover(async move {
             logs::divert(None);

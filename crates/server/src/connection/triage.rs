@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::time::Duration;
 
 use rustix::io::Errno;
-use servery_lifespan_core::Leave;
+use servery_lifespan_core::{Leave, Phase};
 use tokio::time::{sleep, timeout};
 
 use super::Shared;
@@ -16,13 +16,13 @@ use crate::listen::handover::{self, Past};
 const WAIT: Duration = Duration::from_millis(50);
 
 impl Shared {
-    /// Whether a health check could be told from another request, and would pass: a worker that
-    /// would fail it must not speak for the others. Other requests must find room in the queue.
+    /// Whether a health check could be told from another request, and this worker may answer for
+    /// the others: it would pass, or all are about to stop. Other requests must find room in the queue.
     pub(crate) fn can_triage(&self) -> bool {
         self.config.health_path.is_some()
             && self.config.tls.is_none()
             && self.registry.handover.get().is_some_and(handover::is_nearly_empty)
-            && self.handle.readiness().is_ok()
+            && (self.handle.readiness().is_ok() || self.handle.phase() == Phase::Delaying)
     }
 
     /// Queues any other request, unread, for whichever worker is free first. Returns whether this
